@@ -1,0 +1,58 @@
+"""The project's build rules: one place for its language levels and warnings."""
+
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+
+_WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wshadow"]
+
+C_OPTIONS = _WARNINGS + [
+    "-std=c11",
+    "-D_GNU_SOURCE",
+    "-Wmissing-prototypes",
+    "-Wstrict-prototypes",
+    "-Wvla",
+    "-fno-semantic-interposition",
+]
+
+CXX_OPTIONS = _WARNINGS + ["-std=c++17"]
+
+# GoogleTest's macros take several times as long to compile when optimised.
+_TEST_OPTIONS = CXX_OPTIONS + ["-O0", "-U_FORTIFY_SOURCE"]
+
+def c_library(name, copts = [], **attributes):
+    cc_library(name = name, copts = C_OPTIONS + copts, linkstatic = True, **attributes)
+
+def c_binary(name, copts = [], **attributes):
+    cc_binary(name = name, copts = C_OPTIONS + copts, **attributes)
+
+def test_library(name, deps = [], **attributes):
+    """C++ code that several tests share."""
+    cc_library(
+        name = name,
+        testonly = True,
+        copts = _TEST_OPTIONS,
+        linkstatic = True,
+        deps = deps + [Label("@weir_googletest//:googletest")],
+        **attributes
+    )
+
+def gtest(name, srcs = None, copts = [], deps = [], **attributes):
+    """A GoogleTest program, by default from NAME.cc."""
+    cc_test(
+        name = name,
+        srcs = srcs or [name + ".cc"],
+        copts = _TEST_OPTIONS + copts,
+        linkstatic = True,
+        deps = deps + [Label("@weir_googletest//:googletest")],
+        **attributes
+    )
+
+def _symlink_impl(ctx):
+    link = ctx.actions.declare_file(ctx.label.name)
+    ctx.actions.symlink(output = link, target_file = ctx.file.target)
+    return DefaultInfo(files = depset([link]), runfiles = ctx.runfiles([link, ctx.file.target]))
+
+symlink = rule(
+    doc = "A link named after the rule, such as libweir.so for libweir.so.1.",
+    implementation = _symlink_impl,
+    attrs = {"target": attr.label(allow_single_file = True)},
+)
