@@ -35,11 +35,12 @@ def test_library(name, deps = [], **attributes):
         **attributes
     )
 
-def gtest(name, srcs = None, copts = [], deps = [], **attributes):
+def gtest(name, srcs = None, size = "small", copts = [], deps = [], **attributes):
     """A GoogleTest program, by default from NAME.cc."""
     cc_test(
         name = name,
         srcs = srcs or [name + ".cc"],
+        size = size,
         copts = _TEST_OPTIONS + copts,
         linkstatic = True,
         deps = deps + [Label("@weir_googletest//:googletest")],
