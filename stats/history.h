@@ -1,0 +1,27 @@
+/* The latest events, up to a limit. A zeroed history keeps none. The owner does the locking. */
+#ifndef STATS_HISTORY_H
+#define STATS_HISTORY_H
+
+#include "stats/array.h"
+#include "stats/snapshot.h"
+
+typedef struct history_entry {
+  weir_event event;
+  tag *label;
+} history_entry;
+
+/* It grows as events come, so a generous limit costs nothing up front. */
+typedef struct history {
+  ARRAY_OF(history_entry) ring;
+  size_t oldest, limit;
+} history;
+
+/* Drops the events so far, unless the limit stays as it is. */
+void history_set_limit(history *log, size_t limit);
+
+/* Stamps the event with the time and this thread's tag. */
+void history_add(history *log, weir_event event);
+
+void history_copy(const history *log, weir_snapshot *snapshot);
+
+#endif

@@ -1,0 +1,102 @@
+/* The counters behind weir_stats. The owner does the locking. */
+#ifndef STATS_LEDGER_H
+#define STATS_LEDGER_H
+
+#include "weir/stats.h"
+
+typedef enum size_kind { KIND_SMALL, KIND_LARGE, KIND_ALL } size_kind;
+
+typedef struct tally {
+  int64_t count, bytes, requested;
+} tally;
+
+typedef struct ledger_counters {
+  int64_t alloc_retries, ooms, sync_all_streams, device_alloc, device_free;
+  int64_t moves, stream_waits, host_waits;
+} ledger_counters;
+
+/* A zeroed ledger is an empty one.
+ *
+ * An allocation touches 60 of PyTorch's figures. To spare the warm path most of them, it counts
+ * down the room that is left before any peak would move, and the rest is derived when read. */
+typedef struct ledger {
+  tally room[3];  /* mark - active */
+  tally taken[2]; /* since the last reset */
+  tally mark[3];
+  tally pending[3];
+  tally active_peak[3], held_peak[3];
+  tally active_at_reset[3], held_at_reset[3];
+  weir_stat segments[3], reserved[3], split_count[3], split_bytes[3];
+  ledger_counters counters;
+} ledger;
+
+void ledger_raise_peaks(ledger *book);
+
+static inline void tally_add(tally *sum, int64_t count, int64_t bytes, int64_t requested) {
+  sum->count += count;
+  sum->bytes += bytes;
+  sum->requested += requested;
+}
+
+static inline void ledger_alloc(ledger *book, size_kind kind, int64_t bytes, int64_t requested) {
+  tally *own = &book->room[kind], *all = &book->room[KIND_ALL];
+  tally_add(&book->taken[kind], 1, bytes, requested);
+  tally_add(own, -1, -bytes, -requested);
+  tally_add(all, -1, -bytes, -requested);
+  if ((own->count | own->bytes | own->requested | all->count | all->bytes | all->requested) < 0) {
+    ledger_raise_peaks(book);
+  }
+}
+
+static inline void ledger_free(ledger *book, size_kind kind, int64_t bytes, int64_t requested) {
+  tally_add(&book->room[kind], 1, bytes, requested);
+  tally_add(&book->room[KIND_ALL], 1, bytes, requested);
+}
+
+/* A free in two steps: the caller lets go, and later the block stops being active. */
+void ledger_begin_free(ledger *book, size_kind kind, int64_t bytes);
+void ledger_complete_free(ledger *book, size_kind kind, int64_t bytes, int64_t requested);
+
+static inline void stat_change(weir_stat *stat, int64_t change) {
+  stat->current += change;
+  stat->allocated += change > 0 ? change : 0;
+  stat->freed -= change < 0 ? change : 0;
+  stat->peak = stat->current > stat->peak ? stat->current : stat->peak;
+}
+
+/* The free parts of split segments have changed by this much. */
+static inline void ledger_split(ledger *book, size_kind kind, int64_t count, int64_t bytes) {
+  stat_change(&book->split_count[kind], count);
+  stat_change(&book->split_count[KIND_ALL], count);
+  stat_change(&book->split_bytes[kind], bytes);
+  stat_change(&book->split_bytes[KIND_ALL], bytes);
+}
+
+/* One segment was taken from the driver, or given back if `bytes` is negative. */
+void ledger_reserve(ledger *book, size_kind kind, int64_t bytes);
+
+/* One segment now serves the other kind of block. */
+void ledger_transfer(ledger *book, size_kind from, size_kind to, int64_t bytes);
+
+static inline size_t ledger_reserved(const ledger *book) {
+  return (size_t)book->reserved[KIND_ALL].current;
+}
+
+static inline size_t ledger_pending(const ledger *book) {
+  return (size_t)book->pending[KIND_ALL].bytes;
+}
+
+/* Bytes in blocks that callers hold. */
+static inline size_t ledger_held(const ledger *book) {
+  return (size_t)(book->mark[KIND_ALL].bytes - book->room[KIND_ALL].bytes) - ledger_pending(book);
+}
+
+static inline size_t ledger_held_peak(const ledger *book) {
+  return (size_t)book->held_peak[KIND_ALL].bytes;
+}
+
+void ledger_reset_peaks(ledger *book);
+void ledger_reset_accumulated(ledger *book);
+void ledger_read(const ledger *book, weir_stats *out);
+
+#endif

@@ -1,0 +1,54 @@
+/* Writes a trace file (see docs/formats.md). Safe from any thread.
+ *
+ * Rows gather in memory, so they can be added under a device's lock. Only the calls that say so
+ * touch the file. */
+#ifndef STATS_RECORDER_H
+#define STATS_RECORDER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "stats/array.h"
+#include "weir/options.h"
+
+typedef enum recorder_op { RECORD_ALLOC, RECORD_USE, RECORD_FREE, RECORD_OOM } recorder_op;
+
+typedef struct recorder_row {
+  recorder_op op;
+  uint64_t id, bytes;
+  uint64_t stream;    /* any value that tells streams apart; 0 is the default stream */
+  const char *device; /* must outlive the recorder */
+  const char *tag;
+} recorder_row;
+
+typedef ARRAY_OF(char) recorder_text;
+
+typedef struct recorder {
+  pthread_mutex_t file_mutex; /* taken first */
+  int file;
+  recorder_text writing;
+  char path[WEIR_PATH_MAX];
+
+  pthread_mutex_t rows_mutex;
+  bool open;
+  int error; /* the first errno, after which rows are dropped */
+  recorder_text rows;
+  ARRAY_OF(uint64_t) streams; /* a stream's number is its place here, plus one */
+  atomic_bool due;
+} recorder;
+
+/* Also forgets, without touching it, whatever a forked child has inherited. */
+void recorder_init(recorder *trace);
+
+/* Replaces each "%p" with the process id. */
+weir_status recorder_expand_path(const char *pattern, char path[WEIR_PATH_MAX]);
+
+void recorder_add(recorder *trace, recorder_row row);
+
+/* These touch the file. */
+weir_status recorder_open(recorder *trace, const char *pattern);
+void recorder_flush_if_due(recorder *trace);
+weir_status recorder_step(recorder *trace);
+weir_status recorder_close(recorder *trace);
+
+#endif
