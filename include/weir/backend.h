@@ -30,7 +30,6 @@ typedef struct weir_device_traits {
 } weir_device_traits;
 
 typedef struct weir_stream_traits {
-  uint64_t id;       /* never reused for another stream; unset while `capturing` */
   uint64_t capture;  /* while `capturing`: the same for all streams of one capture */
   bool is_default;   /* another name for the null stream */
   bool thread_bound; /* names a different stream on each thread; the null stream waits for it */
@@ -65,9 +64,13 @@ typedef struct weir_backend {
   /* Opens `device`'s plain memory to `peer`, or says why the two cannot be peers. */
   weir_status (*enable_peer)(void *context, int device, int peer);
 
-  /* Streams and events: all or none. Without them, work is finished when its call returns. The
-   * first six run under a device's lock, and must not wait. */
+  /* Streams and events: all or none. Without them, work is finished when its call returns. All
+   * but the three that synchronize run under a device's lock, and must not wait. */
+
+  /* Must be harmless to a capture, even one that another thread is just beginning. */
   weir_status (*stream_describe)(void *context, int device, void *stream, weir_stream_traits *out);
+  /* A number that no other stream will ever have. Not asked of a capturing or barred stream. */
+  weir_status (*stream_id)(void *context, int device, void *stream, uint64_t *out);
   weir_status (*stream_query)(void *context, int device, void *stream, bool *finished);
   weir_status (*stream_wait)(void *context, int device, void *stream, void *event);
   weir_status (*event_create)(void *context, int device, void **out);

@@ -24,7 +24,7 @@ typedef enum weir_stream_wait {
 /* Which idle chunks may move to where memory is needed. */
 typedef enum weir_moves {
   WEIR_MOVES_ORDERED,  /* any that the stream could reuse; the old mapping is dropped later */
-  WEIR_MOVES_FINISHED, /* only finished ones, so that no chunk ever has two addresses */
+  WEIR_MOVES_FINISHED, /* only finished ones, so no work ever uses two addresses of one */
   WEIR_MOVES_PRESSURE  /* as FINISHED, and only when the device is full */
 } weir_moves;
 
@@ -68,8 +68,8 @@ size_t weir_options_format(const weir_options *options, char *buffer, size_t siz
 /* The settings in effect. `out` must have been initialised. */
 weir_status weir_get_options(weir_allocator *allocator, weir_options *out);
 
-/* Applies text to a running allocator. `backing` and `rdma` affect memory taken from then on;
- * `debug` cannot change while a block is live. */
+/* Applies text to a running allocator. `backing`, `rdma` and `debug` affect memory taken from then
+ * on. */
 weir_status weir_configure(weir_allocator *allocator, const char *text);
 
 /* Creates the default allocator from `options` rather than $WEIR_CONF. Fails with WEIR_ERROR_BUSY

@@ -18,6 +18,7 @@ typedef struct weir_pool_options {
   weir_backing backing; /* AUTO follows the allocator */
   size_t limit;         /* on reserved bytes; 0 means none */
   bool fixed;           /* chunks never move in or out, so registered memory stays put */
+  bool unsplit;         /* plain backing, and each block is a whole segment */
   /* Optional, and plain backing if set: where segments come from. Null means out of memory. Both
    * are called as weir_mapping_fn is (see weir/sharing.h). */
   void *(*segment_alloc)(void *user, size_t size, void *stream);
@@ -26,7 +27,7 @@ typedef struct weir_pool_options {
 } weir_pool_options;
 
 #define WEIR_POOL_OPTIONS_INIT \
-  { sizeof(weir_pool_options), NULL, WEIR_BACKING_AUTO, 0, false, NULL, NULL, NULL }
+  { sizeof(weir_pool_options), NULL, WEIR_BACKING_AUTO, 0, false, false, NULL, NULL, NULL }
 
 /* Null `options` means the defaults. */
 weir_status weir_pool_create(weir_device *device, const weir_pool_options *options,
@@ -79,7 +80,8 @@ weir_status weir_route_end(weir_pool *pool);
  * time may share a pool. May wait for another thread's unmap to return. */
 weir_status weir_capture_begin(weir_pool *pool, const weir_route *route);
 
-/* Call it after the driver's own end, whether or not the capture worked. The hold stays. */
+/* Ends the pool's newest capture. Call it after the driver's own end, whether or not that worked.
+ * The hold stays. */
 weir_status weir_capture_end(weir_pool *pool);
 
 /* Drops one hold: its graph will not be launched again, or never came to be. Replays may still be

@@ -146,9 +146,11 @@ weir_status weir_block_find(weir_allocator *allocator, const void *pointer, weir
  * captured, its allocations go to a pool that lives as long as the graph. */
 weir_status weir_stream_attach(weir_device *device, void *stream);
 
-/* Undoes one attach. After the last, or if there was none, weir fences the stream and lets go of
- * the handle: it may be destroyed, and its blocks freed later. Work queued after this call is not
- * covered by the fence, so it must be finished before a block that it uses is freed. */
+/* Undoes one attach. After the last, weir fences the stream and lets go of the handle: it may be
+ * destroyed, and the blocks allocated or recorded while it was attached may be freed later. With no
+ * attach to undo, it does the same for the stream's other blocks. The fence does not cover work
+ * queued later, which must be finished before a block that it uses is freed. Fails only on a bad
+ * argument. */
 weir_status weir_stream_retire(weir_device *device, void *stream);
 
 /* ---- Checking ---- */
