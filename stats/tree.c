@@ -1,0 +1,138 @@
+#include "stats/tree.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "stats/text.h"
+
+/* Pickle protocol 2, and only opcodes that the reader in PyTorch's viewer knows. */
+enum {
+  PICKLE_PROTO = 0x80,
+  PICKLE_STOP = '.',
+  PICKLE_MARK = '(',
+  PICKLE_EMPTY_DICT = '}',
+  PICKLE_SETITEMS = 'u',
+  PICKLE_EMPTY_LIST = ']',
+  PICKLE_APPENDS = 'e',
+  PICKLE_TUPLE2 = 0x86,
+  PICKLE_NEWTRUE = 0x88,
+  PICKLE_NEWFALSE = 0x89,
+  PICKLE_BININT1 = 'K',
+  PICKLE_BININT = 'J',
+  PICKLE_LONG1 = 0x8a,
+  PICKLE_BINUNICODE = 'X',
+};
+
+static void put(tree_writer *tree, int byte) { putc_unlocked(byte, tree->file); }
+
+static void put_little_endian(tree_writer *tree, uint64_t value, int bytes) {
+  for (; bytes > 0; bytes--, value >>= 8) put(tree, (int)(value & 0xff));
+}
+
+static void put_json_string(tree_writer *tree, const char *text, const char *end) {
+  put(tree, '"');
+  while (text < end) {
+    size_t length = 0;
+    const char *character = text_next_character(&text, &length);
+    if ((unsigned char)*character < ' ') {
+      fprintf(tree->file, "\\u%04x", *character);
+      continue;
+    }
+    if (*character == '"' || *character == '\\') put(tree, '\\');
+    while (length--) put(tree, *character++);
+  }
+  put(tree, '"');
+}
+
+static void put_pickle_string(tree_writer *tree, const char *text, const char *end) {
+  size_t total = 0;
+  size_t length = 0;
+  for (const char *at = text; at < end; total += length) text_next_character(&at, &length);
+  put(tree, PICKLE_BINUNICODE);
+  put_little_endian(tree, total, 4);
+  while (text < end) {
+    const char *character = text_next_character(&text, &length);
+    while (length--) put(tree, *character++);
+  }
+}
+
+static void put_string(tree_writer *tree, const char *text, const char *end) {
+  (tree->encoding == TREE_JSON ? put_json_string : put_pickle_string)(tree, text, end);
+}
+
+static void begin_value(tree_writer *tree, const char *key) {
+  if (tree->encoding == TREE_JSON && tree->after_value) put(tree, ',');
+  tree->after_value = true;
+  if (!key) return;
+  put_string(tree, key, key + strlen(key));
+  if (tree->encoding == TREE_JSON) put(tree, ':');
+}
+
+tree_writer tree_begin(FILE *file, tree_encoding encoding) {
+  tree_writer tree = {.file = file, .encoding = encoding};
+  if (encoding == TREE_PICKLE) {
+    put(&tree, PICKLE_PROTO);
+    put(&tree, 2);
+  }
+  return tree;
+}
+
+void tree_end(tree_writer *tree) { put(tree, tree->encoding == TREE_JSON ? '\n' : PICKLE_STOP); }
+
+void tree_open(tree_writer *tree, const char *key, tree_container container) {
+  begin_value(tree, key);
+  tree->after_value = false;
+  if (tree->encoding == TREE_JSON) {
+    put(tree, container == TREE_MAP ? '{' : '[');
+  } else if (container != TREE_TUPLE) {
+    put(tree, container == TREE_MAP ? PICKLE_EMPTY_DICT : PICKLE_EMPTY_LIST);
+    put(tree, PICKLE_MARK);
+  }
+}
+
+void tree_close(tree_writer *tree, tree_container container) {
+  static const int opcodes[] = {
+      [TREE_MAP] = PICKLE_SETITEMS, [TREE_LIST] = PICKLE_APPENDS, [TREE_TUPLE] = PICKLE_TUPLE2};
+  tree->after_value = true;
+  if (tree->encoding == TREE_JSON) {
+    put(tree, container == TREE_MAP ? '}' : ']');
+  } else {
+    put(tree, opcodes[container]);
+  }
+}
+
+void tree_number(tree_writer *tree, const char *key, uint64_t value) {
+  begin_value(tree, key);
+  if (tree->encoding == TREE_JSON) {
+    fprintf(tree->file, "%" PRIu64, value);
+  } else if (value <= UINT8_MAX) {
+    put(tree, PICKLE_BININT1);
+    put_little_endian(tree, value, 1);
+  } else if (value <= INT32_MAX) {
+    put(tree, PICKLE_BININT);
+    put_little_endian(tree, value, 4);
+  } else {
+    int bytes = (64 - __builtin_clzll(value)) / 8 + 1; /* with room for a sign bit */
+    put(tree, PICKLE_LONG1);
+    put(tree, bytes);
+    put_little_endian(tree, value, bytes);
+  }
+}
+
+void tree_bool(tree_writer *tree, const char *key, bool value) {
+  begin_value(tree, key);
+  if (tree->encoding == TREE_JSON) {
+    fputs(value ? "true" : "false", tree->file);
+  } else {
+    put(tree, value ? PICKLE_NEWTRUE : PICKLE_NEWFALSE);
+  }
+}
+
+void tree_string(tree_writer *tree, const char *key, const char *text) {
+  tree_substring(tree, key, text, text + strlen(text));
+}
+
+void tree_substring(tree_writer *tree, const char *key, const char *text, const char *end) {
+  begin_value(tree, key);
+  put_string(tree, text, end);
+}
