@@ -1,0 +1,172 @@
+#include "allocator/backend/cuda/context.h"
+
+#include <stdlib.h>
+
+#include "allocator/backend/builtin.h"
+#include "allocator/backend/cuda/entries.h"
+
+/* ---- Life ---- */
+
+weir_status cuda_context_create(void (*entry)(void), void **out) {
+  cuda_state *cuda = *out = malloc(sizeof *cuda);
+  if (!cuda) return weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory for the CUDA back end");
+  *cuda =
+      (cuda_state){.entry = entry, .load_lock = PTHREAD_MUTEX_INITIALIZER, .pinning_device = -1};
+  return WEIR_OK;
+}
+
+static weir_status load_device(const cuda_driver *driver, int index, cuda_device *device) {
+  int max_pitch = 0;
+  weir_status status = CUDA_CALL(driver, DeviceGet, &device->handle, index);
+  if (status) return status;
+  status = CUDA_CALL(driver, DeviceGetAttribute, &max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
+                     device->handle);
+  device->max_pitch = (size_t)max_pitch;
+  return status;
+}
+
+static weir_status load(cuda_state *cuda) {
+  int count = 0;
+  weir_status status = cuda_driver_load(&cuda->driver, cuda->entry);
+  if (!status) status = CUDA_CALL(&cuda->driver, DeviceGetCount, &count);
+  if (status) return status;
+  if (count <= 0) {
+    return weir_fail(WEIR_ERROR_NO_DRIVER, "CUDA is not available: the driver sees no device");
+  }
+  if (count > CUDA_MAX_DEVICES) count = CUDA_MAX_DEVICES;
+  for (int i = 0; i < count && !status; i++)
+    status = load_device(&cuda->driver, i, &cuda->devices[i]);
+  if (!status) cuda->device_count = count;
+  return status;
+}
+
+weir_status cuda_count(void *context, int *out) {
+  cuda_state *cuda = context;
+  pthread_mutex_lock(&cuda->load_lock);
+  weir_status status = cuda->device_count ? WEIR_OK : load(cuda);
+  *out = cuda->device_count;
+  pthread_mutex_unlock(&cuda->load_lock);
+  return status;
+}
+
+/* ---- The thread's capture mode and context stack ----
+ *
+ * Undoing a change to either is tried twice, since the caller's own CUDA calls depend on it. */
+
+static weir_status relax(const cuda_driver *driver, CUstreamCaptureMode *former) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  weir_status status = CUDA_CALL(driver, ThreadExchangeStreamCaptureMode, &mode);
+  *former = status ? CU_STREAM_CAPTURE_MODE_RELAXED : mode;
+  return status;
+}
+
+static void restore_mode(const cuda_driver *driver, CUstreamCaptureMode former) {
+  if (former == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+  CUstreamCaptureMode mode = former;
+  if (driver->ThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS) return;
+  driver->ThreadExchangeStreamCaptureMode(&former);
+}
+
+static void restore_context(const cuda_driver *driver, CUcontext pushed) {
+  CUcontext top = NULL;
+  if (!pushed || driver->CtxPopCurrent(&top) == CUDA_SUCCESS) return;
+  if (driver->CtxGetCurrent(&top) == CUDA_SUCCESS && top == pushed) driver->CtxPopCurrent(&top);
+}
+
+weir_status cuda_enter_context(cuda_state *cuda, CUcontext context, cuda_mode mode,
+                               cuda_scope *scope) {
+  const cuda_driver *driver = &cuda->driver;
+  *scope = (cuda_scope){.former_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+  CUcontext current = NULL;
+  weir_status status = CUDA_CALL(driver, CtxGetCurrent, &current);
+  if (!status && current != context) {
+    status = CUDA_CALL(driver, CtxPushCurrent, context);
+    if (!status) scope->pushed = context;
+  }
+  if (!status && mode == CUDA_RELAXED) status = relax(driver, &scope->former_mode);
+  return status ? cuda_leave(cuda, scope, status) : WEIR_OK;
+}
+
+weir_status cuda_enter(cuda_state *cuda, int device, cuda_mode mode, cuda_scope *scope) {
+  CUcontext primary = NULL;
+  weir_status status = cuda_primary(cuda, device, &primary);
+  return status ? status : cuda_enter_context(cuda, primary, mode, scope);
+}
+
+weir_status cuda_leave(cuda_state *cuda, const cuda_scope *scope, weir_status status) {
+  restore_mode(&cuda->driver, scope->former_mode);
+  restore_context(&cuda->driver, scope->pushed);
+  return status;
+}
+
+/* ---- Primary contexts ---- */
+
+/* Takes no lock, so that a slow first use of one device holds up no other. */
+__attribute__((cold)) static weir_status retain(cuda_state *cuda, cuda_device *device,
+                                                CUcontext *out) {
+  const cuda_driver *driver = &cuda->driver;
+  CUstreamCaptureMode former;
+  CUcontext earlier = NULL;
+  weir_status status = relax(driver, &former);
+  if (!status) status = CUDA_CALL(driver, DevicePrimaryCtxRetain, out, device->handle);
+  if (!status && !atomic_compare_exchange_strong(&device->primary, &earlier, *out)) {
+    driver->DevicePrimaryCtxRelease(device->handle); /* another thread's reference serves */
+  }
+  restore_mode(driver, former);
+  return status;
+}
+
+weir_status cuda_primary(cuda_state *cuda, int device, CUcontext *out) {
+  *out = atomic_load_explicit(&cuda->devices[device].primary, memory_order_acquire);
+  return *out ? WEIR_OK : retain(cuda, &cuda->devices[device], out);
+}
+
+void cuda_destroy(void *context) {
+  cuda_state *cuda = context;
+  for (cuda_device *device = cuda->devices; device < cuda->devices + cuda->device_count; device++) {
+    if (device->primary) cuda->driver.DevicePrimaryCtxRelease(device->handle);
+  }
+  pthread_mutex_destroy(&cuda->load_lock);
+  free(cuda);
+}
+
+/* ---- The current device ---- */
+
+weir_status cuda_current(void *context, int *device) {
+  cuda_state *cuda = context;
+  *device = -1;
+  CUcontext current = NULL;
+  CUdevice handle = 0;
+  weir_status status = CUDA_CALL(&cuda->driver, CtxGetCurrent, &current);
+  if (!status && current) status = CUDA_CALL(&cuda->driver, CtxGetDevice, &handle);
+  for (int i = 0; !status && current && i < cuda->device_count; i++) {
+    if (cuda->devices[i].handle == handle) *device = i;
+  }
+  return status;
+}
+
+weir_status cuda_active_device(cuda_state *cuda, int *out) {
+  weir_status status = cuda_current(cuda, out);
+  for (int i = 0; !status && *out < 0 && i < cuda->device_count; i++) {
+    unsigned flags = 0;
+    int active = 0;
+    status = CUDA_CALL(&cuda->driver, DevicePrimaryCtxGetState, cuda->devices[i].handle, &flags,
+                       &active);
+    if (!status && active) *out = i;
+  }
+  return status;
+}
+
+weir_status cuda_push(void *context, int device) {
+  cuda_state *cuda = context;
+  CUcontext primary = NULL;
+  weir_status status = cuda_primary(cuda, device, &primary);
+  return status ? status : CUDA_CALL(&cuda->driver, CtxPushCurrent, primary);
+}
+
+weir_status cuda_pop(void *context, int device) {
+  (void)device;
+  cuda_state *cuda = context;
+  CUcontext popped = NULL;
+  return CUDA_CALL(&cuda->driver, CtxPopCurrent, &popped);
+}

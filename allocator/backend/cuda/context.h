@@ -1,0 +1,66 @@
+/* The state behind the CUDA and pinned tables, and the scope in which they call the driver. */
+#ifndef WEIR_ALLOCATOR_BACKEND_CUDA_CONTEXT_H
+#define WEIR_ALLOCATOR_BACKEND_CUDA_CONTEXT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "allocator/backend/cuda/driver.h"
+
+enum { CUDA_MAX_DEVICES = 64 };
+
+typedef struct cuda_device {
+  CUdevice handle;
+  size_t max_pitch;
+  _Atomic(CUcontext) primary; /* null until the device is first used */
+} cuda_device;
+
+/* What is not atomic is written once, under `load_lock`. */
+typedef struct cuda_state {
+  void (*entry)(void);
+  pthread_mutex_t load_lock;
+  cuda_driver driver;
+  int device_count; /* 0 until loaded */
+  cuda_device devices[CUDA_MAX_DEVICES];
+  atomic_int pinning_device; /* whose context owns pinned memory; -1 until chosen */
+} cuda_state;
+
+/* Gives the device's primary context, creating it if need be. */
+weir_status cuda_primary(cuda_state *cuda, int device, CUcontext *out);
+
+/* The device of the current context, else the first whose primary context is active, else -1.
+ * Creates no context. */
+weir_status cuda_active_device(cuda_state *cuda, int *out);
+
+/* ---- Scopes ---- */
+
+typedef enum cuda_mode {
+  CUDA_RELAXED,   /* allowed while this thread or another is capturing */
+  CUDA_KEEP_MODE, /* two driver calls cheaper, for calls that no capture mode bars */
+} cuda_mode;
+
+typedef struct cuda_scope {
+  CUcontext pushed;                /* null if the context was current already */
+  CUstreamCaptureMode former_mode; /* RELAXED if there is none to restore */
+} cuda_scope;
+
+/* Makes a context current until cuda_leave. A failure leaves the thread as it was. */
+weir_status cuda_enter(cuda_state *cuda, int device, cuda_mode mode, cuda_scope *scope);
+weir_status cuda_enter_context(cuda_state *cuda, CUcontext context, cuda_mode mode,
+                               cuda_scope *scope);
+
+/* Returns `status`, that of the work in the scope: once memory has changed hands the caller must
+ * hear so, whatever happens here. */
+weir_status cuda_leave(cuda_state *cuda, const cuda_scope *scope, weir_status status);
+
+/* Makes one call in a scope of its own, and returns its status from the enclosing function. */
+#define CUDA_RETURN_CALL(context, device, mode, name, ...)                           \
+  do {                                                                               \
+    cuda_state *cuda_ = (context);                                                   \
+    cuda_scope scope_;                                                               \
+    weir_status status_ = cuda_enter(cuda_, device, mode, &scope_);                  \
+    if (status_) return status_;                                                     \
+    return cuda_leave(cuda_, &scope_, CUDA_CALL(&cuda_->driver, name, __VA_ARGS__)); \
+  } while (0)
+
+#endif

@@ -1,0 +1,171 @@
+/* Streams, events and captures. */
+#include <stdlib.h>
+
+#include "allocator/backend/cuda/context.h"
+#include "allocator/backend/cuda/entries.h"
+
+static bool is_legacy(CUstream stream) { return !stream || stream == CU_STREAM_LEGACY; }
+
+/* Only success is completion. */
+static weir_status query_status(const cuda_driver *driver, const char *call, CUresult result,
+                                bool *finished) {
+  *finished = result == CUDA_SUCCESS;
+  return result == CUDA_ERROR_NOT_READY ? WEIR_OK : cuda_check(driver, call, result);
+}
+
+/* ---- Streams ---- */
+
+static weir_status describe(const cuda_driver *driver, CUstream stream, weir_stream_traits *out) {
+  out->is_default = is_legacy(stream);
+  out->thread_bound = stream == CU_STREAM_PER_THREAD;
+
+  /* Capture status comes first, since asking a capturing stream for its id ruins the capture. */
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t capture_id = 0;
+  CUresult result = driver->StreamGetCaptureInfo(stream, &capture, &capture_id, NULL, NULL, NULL);
+  out->barred = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  if (out->barred) return WEIR_OK;
+  if (result != CUDA_SUCCESS) return cuda_driver_fail(driver, "cuStreamGetCaptureInfo", result);
+  out->capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  if (capture == CU_STREAM_CAPTURE_STATUS_ACTIVE) out->capture = capture_id;
+  if (out->capturing) return WEIR_OK;
+
+  unsigned long long id = 0;
+  weir_status status = CUDA_CALL(driver, StreamGetId, stream, &id);
+  out->id = id;
+  return status;
+}
+
+weir_status cuda_stream_describe(void *context, int device, void *stream, weir_stream_traits *out) {
+  cuda_state *cuda = context;
+  cuda_scope scope;
+  weir_status status = cuda_enter(cuda, device, CUDA_KEEP_MODE, &scope);
+  return status ? status : cuda_leave(cuda, &scope, describe(&cuda->driver, stream, out));
+}
+
+weir_status cuda_stream_query(void *context, int device, void *stream, bool *finished) {
+  cuda_state *cuda = context;
+  cuda_scope scope;
+  *finished = false;
+  weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
+  if (status) return status;
+  status = query_status(&cuda->driver, "cuStreamQuery", cuda->driver.StreamQuery(stream), finished);
+  return cuda_leave(cuda, &scope, status);
+}
+
+weir_status cuda_stream_wait(void *context, int device, void *stream, void *event) {
+  CUDA_RETURN_CALL(context, device, CUDA_KEEP_MODE, StreamWaitEvent, stream, event, 0);
+}
+
+weir_status cuda_stream_synchronize(void *context, int device, void *stream) {
+  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, StreamSynchronize, stream);
+}
+
+weir_status cuda_device_synchronize(void *context, int device) {
+  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, CtxSynchronize, );
+}
+
+weir_status cuda_stream_device(void *context, void *stream, int *device) {
+  cuda_state *cuda = context;
+  if (is_legacy(stream) || stream == CU_STREAM_PER_THREAD) return cuda_active_device(cuda, device);
+  *device = -1;
+  CUcontext owner = NULL;
+  weir_status status = CUDA_CALL(&cuda->driver, StreamGetCtx, stream, &owner);
+  if (status) return status;
+  for (int i = 0; i < cuda->device_count; i++) {
+    if (atomic_load_explicit(&cuda->devices[i].primary, memory_order_relaxed) != owner) continue;
+    *device = i;
+    return WEIR_OK;
+  }
+  cuda_scope scope;
+  status = cuda_enter_context(cuda, owner, CUDA_KEEP_MODE, &scope);
+  return status ? status : cuda_leave(cuda, &scope, cuda_current(cuda, device));
+}
+
+/* ---- Events ---- */
+
+weir_status cuda_event_create(void *context, int device, void **out) {
+  cuda_state *cuda = context;
+  cuda_scope scope;
+  CUevent event = NULL;
+  weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
+  if (status) return status;
+  status = CUDA_CALL(&cuda->driver, EventCreate, &event, CU_EVENT_DISABLE_TIMING);
+  *out = event;
+  return cuda_leave(cuda, &scope, status);
+}
+
+weir_status cuda_event_record(void *context, int device, void *event, void *stream) {
+  CUDA_RETURN_CALL(context, device, CUDA_KEEP_MODE, EventRecord, event, stream);
+}
+
+weir_status cuda_event_query(void *context, int device, void *event, bool *finished) {
+  cuda_state *cuda = context;
+  cuda_scope scope;
+  *finished = false;
+  weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
+  if (status) return status;
+  status = query_status(&cuda->driver, "cuEventQuery", cuda->driver.EventQuery(event), finished);
+  return cuda_leave(cuda, &scope, status);
+}
+
+weir_status cuda_event_synchronize(void *context, int device, void *event) {
+  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, EventSynchronize, event);
+}
+
+weir_status cuda_event_destroy(void *context, int device, void *event) {
+  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, EventDestroy, event);
+}
+
+/* ---- The life of a graph ---- */
+
+/* A user object's destructor runs even if no graph took it, and then must tell nobody. */
+typedef struct watcher {
+  void (*done)(void *token); /* null if the watch failed */
+  void *token;
+} watcher;
+
+static void CUDA_CB watcher_finish(void *data) {
+  watcher finished = *(watcher *)data;
+  free(data);
+  if (finished.done) finished.done(finished.token);
+}
+
+static weir_status watch(const cuda_driver *driver, CUstream stream, watcher wanted) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = NULL;
+  weir_status status =
+      CUDA_CALL(driver, StreamGetCaptureInfo, stream, &capture, NULL, &graph, NULL, NULL);
+  if (status) return status;
+  if (capture != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+    return weir_fail(WEIR_ERROR_DRIVER, "the stream's capture has ended or been invalidated");
+  }
+  watcher *held = malloc(sizeof *held);
+  if (!held) return weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory to watch a capture");
+  *held = wanted;
+  CUuserObject object = NULL;
+  status = CUDA_CALL(driver, UserObjectCreate, &object, held, watcher_finish, 1,
+                     CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  if (status) {
+    free(held);
+    return status;
+  }
+  status = CUDA_CALL(driver, GraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  if (status) {
+    held->done = NULL;
+    driver->UserObjectRelease(object, 1);
+  }
+  return status;
+}
+
+weir_status cuda_capture_watch(void *context, int device, void *stream, void (*done)(void *token),
+                               void *token) {
+  cuda_state *cuda = context;
+  const cuda_driver *driver = &cuda->driver;
+  if (!driver->UserObjectCreate || !driver->UserObjectRelease || !driver->GraphRetainUserObject) {
+    return weir_fail(WEIR_ERROR_UNSUPPORTED, "the driver cannot say when a graph is destroyed");
+  }
+  cuda_scope scope;
+  weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
+  return status ? status : cuda_leave(cuda, &scope, watch(driver, stream, (watcher){done, token}));
+}
