@@ -65,43 +65,35 @@ static weir_status copy_run(const route *way, const box *b) {
                    b->width, way->stream);
 }
 
-/* The driver's three descriptors name their fields alike. */
-#define PLANE_FIELDS(b, type)                                                      \
-  .dstMemoryType = (type), .dstDevice = (b)->dst, .dstPitch = (b)->rows.dst_pitch, \
-  .srcMemoryType = (type), .srcDevice = (b)->src, .srcPitch = (b)->rows.src_pitch, \
-  .WidthInBytes = (b)->width, .Height = (b)->rows.count
-#define SLICE_FIELDS(b)                                                                      \
-  .Depth = (b)->slices.count,                                                                \
-  .dstHeight =                                                                               \
-      (b)->slices.count > 1 ? (b)->slices.dst_pitch / (b)->rows.dst_pitch : (b)->rows.count, \
-  .srcHeight =                                                                               \
-      (b)->slices.count > 1 ? (b)->slices.src_pitch / (b)->rows.src_pitch : (b)->rows.count
-
-static CUresult copy_pitched(const route *way, const box *b, const char **call) {
+/* A plane goes as a box of one slice too: cuMemcpy2D may reject pitches that are not its own. */
+static CUresult copy_pitched(const route *way, const box *b) {
+  bool flat = b->slices.count == 1;
+  size_t dst_height = flat ? b->rows.count : b->slices.dst_pitch / b->rows.dst_pitch;
+  size_t src_height = flat ? b->rows.count : b->slices.src_pitch / b->rows.src_pitch;
+/* The driver's two descriptors name these fields alike. */
+#define BOX_FIELDS(type)                                                            \
+  .dstMemoryType = (type), .dstDevice = b->dst, .dstPitch = b->rows.dst_pitch,      \
+  .dstHeight = dst_height, .srcMemoryType = (type), .srcDevice = b->src,            \
+  .srcPitch = b->rows.src_pitch, .srcHeight = src_height, .WidthInBytes = b->width, \
+  .Height = b->rows.count, .Depth = b->slices.count
   if (way->dst_context) {
-    CUDA_MEMCPY3D_PEER copy = {PLANE_FIELDS(b, CU_MEMORYTYPE_DEVICE), SLICE_FIELDS(b),
-                               .dstContext = way->dst_context, .srcContext = way->src_context};
-    *call = "cuMemcpy3DPeerAsync";
+    CUDA_MEMCPY3D_PEER copy = {BOX_FIELDS(CU_MEMORYTYPE_DEVICE), .dstContext = way->dst_context,
+                               .srcContext = way->src_context};
     return way->driver->Memcpy3DPeerAsync(&copy, way->stream);
   }
-  if (b->slices.count > 1) {
-    CUDA_MEMCPY3D copy = {PLANE_FIELDS(b, CU_MEMORYTYPE_UNIFIED), SLICE_FIELDS(b)};
-    *call = "cuMemcpy3DAsync";
-    return way->driver->Memcpy3DAsync(&copy, way->stream);
-  }
-  CUDA_MEMCPY2D copy = {PLANE_FIELDS(b, CU_MEMORYTYPE_UNIFIED)};
-  *call = "cuMemcpy2DAsync";
-  return way->driver->Memcpy2DAsync(&copy, way->stream);
+  CUDA_MEMCPY3D copy = {BOX_FIELDS(CU_MEMORYTYPE_UNIFIED)};
+  return way->driver->Memcpy3DAsync(&copy, way->stream);
+#undef BOX_FIELDS
 }
 
 /* Recurses at most twice: from slices to planes, and from a plane to its rows. */
 static weir_status copy_box(route *way, box b) {
   if (b.rows.count == 1) return copy_run(way, &b);
   if (fits_one_call(way, &b)) {
-    const char *call = NULL;
-    CUresult result = copy_pitched(way, &b, &call);
+    const char *call = way->dst_context ? "cuMemcpy3DPeerAsync" : "cuMemcpy3DAsync";
+    CUresult result = copy_pitched(way, &b);
     if (result != CUDA_ERROR_INVALID_VALUE) return cuda_check(way->driver, call, result);
-    /* The driver may reject any pitch that it did not choose. Do not ask again for each plane. */
+    /* The driver has rejected a pitch. Do not ask again for each plane. */
     if (b.slices.count == 1) way->max_pitch = 0;
   }
 

@@ -41,7 +41,6 @@
   X(MemRelease, 10020, REQUIRED)                      \
   X(MemSetAccess, 10020, REQUIRED)                    \
   X(MemUnmap, 10020, REQUIRED)                        \
-  X(Memcpy2DAsync, 3020, REQUIRED)                    \
   X(Memcpy3DAsync, 3020, REQUIRED)                    \
   X(Memcpy3DPeerAsync, 4000, REQUIRED)                \
   X(MemcpyAsync, 4000, REQUIRED)                      \

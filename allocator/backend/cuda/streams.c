@@ -18,8 +18,6 @@ static weir_status query_status(const cuda_driver *driver, const char *call, CUr
 static weir_status describe(const cuda_driver *driver, CUstream stream, weir_stream_traits *out) {
   out->is_default = is_legacy(stream);
   out->thread_bound = stream == CU_STREAM_PER_THREAD;
-
-  /* Capture status comes first, since asking a capturing stream for its id ruins the capture. */
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t capture_id = 0;
   CUresult result = driver->StreamGetCaptureInfo(stream, &capture, &capture_id, NULL, NULL, NULL);
@@ -27,13 +25,9 @@ static weir_status describe(const cuda_driver *driver, CUstream stream, weir_str
   if (out->barred) return WEIR_OK;
   if (result != CUDA_SUCCESS) return cuda_driver_fail(driver, "cuStreamGetCaptureInfo", result);
   out->capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  /* An invalidated capture lasts until it is ended, but has no id. */
   if (capture == CU_STREAM_CAPTURE_STATUS_ACTIVE) out->capture = capture_id;
-  if (out->capturing) return WEIR_OK;
-
-  unsigned long long id = 0;
-  weir_status status = CUDA_CALL(driver, StreamGetId, stream, &id);
-  out->id = id;
-  return status;
+  return WEIR_OK;
 }
 
 weir_status cuda_stream_describe(void *context, int device, void *stream, weir_stream_traits *out) {
@@ -41,6 +35,17 @@ weir_status cuda_stream_describe(void *context, int device, void *stream, weir_s
   cuda_scope scope;
   weir_status status = cuda_enter(cuda, device, CUDA_KEEP_MODE, &scope);
   return status ? status : cuda_leave(cuda, &scope, describe(&cuda->driver, stream, out));
+}
+
+weir_status cuda_stream_id(void *context, int device, void *stream, uint64_t *out) {
+  cuda_state *cuda = context;
+  cuda_scope scope;
+  unsigned long long id = 0;
+  weir_status status = cuda_enter(cuda, device, CUDA_KEEP_MODE, &scope);
+  if (status) return status;
+  status = CUDA_CALL(&cuda->driver, StreamGetId, stream, &id);
+  *out = id;
+  return cuda_leave(cuda, &scope, status);
 }
 
 weir_status cuda_stream_query(void *context, int device, void *stream, bool *finished) {
