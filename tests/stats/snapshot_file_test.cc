@@ -39,7 +39,7 @@ const weir_snapshot_pool *weir_snapshot_pool_at(const weir_snapshot *snapshot, s
 
 namespace {
 
-using std::string_literals::operator""s;
+using namespace std::string_literals;
 
 bool Holds(const std::string &text, const std::string &part) {
   return text.find(part) != std::string::npos;
