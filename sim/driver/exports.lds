@@ -1,0 +1,4 @@
+{
+  global: cu[A-Z]*; sim_*;
+  local: *;
+};
