@@ -57,6 +57,7 @@ typedef struct sim_config {
 } sim_config;
 
 sim_config sim_defaults(void);
+sim_config sim_configuration(void); /* the one in force */
 
 /* Applies "key:value,key:value", where the keys are the names above. Sizes take K, M, G or T; pace
  * is asked, told or lagging; rdma is works, absent or broken. False if any of it is malformed. The

@@ -238,7 +238,6 @@ void drv_disclaim(uint64_t address, size_t size) {
   }
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
 static bool has_eager_owner(const struct history *history, uint64_t start, uint64_t end) {
   const struct claim *claim = start < end ? drv_tree_overlap(&history->claims, start, end) : NULL;
   return claim && (!claim->captured || has_eager_owner(history, start, claim->range.start) ||

@@ -101,7 +101,6 @@ static void start(struct callback *callback) {
   pthread_detach(thread);
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the callback's thread writes it
 void drv_callback_start(void (*function)(void *), void *argument, bool *done) {
   struct callback *callback = drv_new(sizeof *callback);
   *callback = (struct callback){.function = function, .argument = argument, .done = done};

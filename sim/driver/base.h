@@ -79,9 +79,7 @@ static inline uint64_t drv_max(uint64_t a, uint64_t b) { return a > b ? a : b; }
 static inline uint64_t drv_round_up(uint64_t n, uint64_t unit) {
   return (n + unit - 1) / unit * unit;
 }
-static inline void *drv_pointer(uint64_t address) {
-  return (void *)(uintptr_t)address;  // NOLINT(performance-no-int-to-ptr)
-}
+static inline void *drv_pointer(uint64_t address) { return (void *)(uintptr_t)address; }
 
 /* Trees of disjoint ranges. An object that lives in one begins with its range; that of a handle is
  * its one value. */

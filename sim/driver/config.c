@@ -13,6 +13,8 @@ sim_config sim_defaults(void) {
                       .strict_pitch = true};
 }
 
+sim_config sim_configuration(void) { return drv.config; }
+
 enum form { FORM_INT, FORM_SIZE, FORM_BOOL };
 
 struct key {

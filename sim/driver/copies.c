@@ -212,6 +212,17 @@ CUresult on_cuMemsetD2D8Async(CUdeviceptr dst, size_t pitch, unsigned char value
   return submit(&work, stream);
 }
 
+CUresult on_cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr dst, cuuint32_t value,
+                                    unsigned flags) {
+  if (flags > CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER) return bad("unknown flags");
+  return on_cuMemsetD32Async(dst, value, 1, stream);
+}
+
+CUresult on_cuStreamWriteValue32(CUstream stream, CUdeviceptr dst, cuuint32_t value,
+                                 unsigned flags) {
+  return on_cuStreamWriteValue32_v2(stream, dst, value, flags);
+}
+
 /* The synchronous forms. */
 
 CUresult on_cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t size) {

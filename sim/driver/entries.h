@@ -5,6 +5,8 @@
 
 #include <cuda.h>
 
+#include "sim/parameters.h"
+
 /* What the gate does about a call. By default it needs cuInit, and takes the lock. */
 enum {
   EARLY = 1,   /* may come before cuInit */
@@ -184,6 +186,8 @@ enum {
   X(cuMemsetD8Async, , 3020, PTSZ, 0, 4, CUdeviceptr, unsigned char, size_t, CUstream) \
   X(cuMemsetD16Async, , 3020, PTSZ, 0, 4, CUdeviceptr, unsigned short, size_t, CUstream) \
   X(cuMemsetD32Async, , 3020, PTSZ, 0, 4, CUdeviceptr, unsigned, size_t, CUstream) \
+  X(cuStreamWriteValue32, , 8000, PTSZ, 0, 4, CUstream, CUdeviceptr, cuuint32_t, unsigned) \
+  X(cuStreamWriteValue32, _v2, 11070, PTSZ, 0, 4, CUstream, CUdeviceptr, cuuint32_t, unsigned) \
   X(cuMemsetD2D8Async, , 3020, PTSZ, 0, 6, CUdeviceptr, size_t, unsigned char, size_t, size_t, \
     CUstream)
 
@@ -195,28 +199,6 @@ enum {
   X(cuMemsetD8, 2000) X(cuCtxCreate, 2000) X(cuCtxPushCurrent, 2000) X(cuCtxPopCurrent, 2000) \
   X(cuStreamDestroy, 2000) X(cuEventDestroy, 2000)
 // clang-format on
-
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
-#define PARAMETERS_0(A) A
-#define PARAMETERS_1(A) A a
-#define PARAMETERS_2(A, B) A a, B b
-#define PARAMETERS_3(A, B, C) A a, B b, C c
-#define PARAMETERS_4(A, B, C, D) A a, B b, C c, D d
-#define PARAMETERS_5(A, B, C, D, E) A a, B b, C c, D d, E e
-#define PARAMETERS_6(A, B, C, D, E, F) A a, B b, C c, D d, E e, F f
-#define PARAMETERS_7(A, B, C, D, E, F, G) A a, B b, C c, D d, E e, F f, G g
-#define PARAMETERS_11(A, B, C, D, E, F, G, H, I, J, K) \
-  A a, B b, C c, D d, E e, F f, G g, H h, I i, J j, K k
-// NOLINTEND(bugprone-macro-parentheses)
-#define ARGUMENTS_0
-#define ARGUMENTS_1 a
-#define ARGUMENTS_2 a, b
-#define ARGUMENTS_3 a, b, c
-#define ARGUMENTS_4 a, b, c, d
-#define ARGUMENTS_5 a, b, c, d, e
-#define ARGUMENTS_6 a, b, c, d, e, f
-#define ARGUMENTS_7 a, b, c, d, e, f, g
-#define ARGUMENTS_11 a, b, c, d, e, f, g, h, i, j, k
 
 /* gate_NAME is what callers get, and on_NAME does the work once the gate has let the call in. */
 #define DECLARE(name, suffix, version, variant, flags, count, ...) \

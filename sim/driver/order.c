@@ -140,7 +140,6 @@ enum urge { URGE_ASKED, URGE_DUE, URGE_TOLD };
 static bool run(struct mark mark, enum urge urge);
 
 /* Recursion is as deep as a chain of waits, in which no timeline comes twice. */
-// NOLINTNEXTLINE(misc-no-recursion)
 static bool run_task(const struct timeline *line, struct task *task, bool allowed) {
   const bool told = task->time <= line->told;
   switch (task->kind) {
@@ -163,7 +162,6 @@ static bool run_task(const struct timeline *line, struct task *task, bool allowe
 }
 
 /* Runs what may run, and says whether the mark was reached. It never blocks. */
-// NOLINTNEXTLINE(misc-no-recursion)
 static bool run(struct mark mark, enum urge urge) {
   struct timeline *line = mark.line;
   if (!line) return true;

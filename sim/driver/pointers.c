@@ -69,7 +69,6 @@ CUresult on_cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUde
   return answer(&facts, attribute, out);
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): CUDA's signature
 CUresult on_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **out,
                                    CUdeviceptr address) {
   const struct facts facts = facts_of(address);

@@ -198,7 +198,7 @@ TEST_F(Checker, AgreesWithASimpleModelOnRandomSequences) {
     for (size_t i = 0; i < kStreams; i++) into[i] = std::max(into[i], from[i]);
   };
 
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): repeatable
+  std::mt19937 random(1);
   int races = 0;
   for (int step = 0; step < 50000; step++) {
     const size_t stream = random() % kStreams;

@@ -104,7 +104,7 @@ class Driver : public testing::Test {
   }
 
   static unsigned char *At(CUdeviceptr address) {
-    return reinterpret_cast<unsigned char *>(address);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<unsigned char *>(address);
   }
 
   static CUdeviceptr Address(const void *pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }

@@ -23,7 +23,7 @@ ENTRIES(DEFINE)
 OBSOLETE_ENTRIES(DEFINE_OBSOLETE)
 
 __attribute__((constructor(102))) static void configure(void) {
-  const char *text = getenv("WEIR_SIM");  // NOLINT(concurrency-mt-unsafe): at load
+  const char *text = getenv("WEIR_SIM");
   if (!text) return;
   sim_config config = sim_defaults();
   if (!sim_config_parse(&config, text)) drv_abort("cannot read WEIR_SIM=%s", text);

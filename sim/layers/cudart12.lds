@@ -1,0 +1,4 @@
+libcudart.so.12 {
+  global: cuda[A-Z]*; __cuda*;
+  local: *;
+};
