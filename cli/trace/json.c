@@ -1,0 +1,168 @@
+/* JSON, as RFC 8259 has it. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/trace/limits.h"
+#include "cli/trace/readers.h"
+
+static bool fail_expected(input *in, const char *wanted) {
+  const int found = input_peek(in);
+  if (found == INPUT_END) {
+    return input_fail(in, "the JSON ends early; a snapshot that was cut short cannot be read");
+  }
+  return input_fail(in, "the JSON has '%c' where it needs %s", found ? found : '?', wanted);
+}
+
+/* Skips white space, and gives the next byte without taking it. */
+static int peek_token(input *in) {
+  for (size_t skipped = 0; skipped <= LIMIT_TEXT_BYTES; skipped++, in->next++) {
+    const int c = input_peek(in);
+    if (c != ' ' && c != '\n' && c != '\r' && c != '\t') return c;
+    in->line += c == '\n';
+  }
+  input_fail(in, "a run of white space is longer than the limit of 1 MiB");
+  return INPUT_END;
+}
+
+static bool take_if(input *in, int wanted) {
+  const bool found = input_peek(in) == wanted;
+  in->next += found;
+  return found;
+}
+
+static bool take_token(input *in, int wanted) {
+  return peek_token(in) == wanted && take_if(in, wanted);
+}
+
+/* ---- Scalars ---- */
+
+static bool read_unit(input *in, uint32_t *unit) {
+  char digits[5] = "";
+  for (size_t i = 0; i < 4; i++) {
+    if (!isxdigit(input_peek(in))) return fail_expected(in, "a hexadecimal digit");
+    digits[i] = (char)input_take(in);
+  }
+  *unit = (uint32_t)strtoul(digits, NULL, 16);
+  return true;
+}
+
+static bool parse_escape(tree *data, uint32_t *high_surrogate) {
+  static const char names[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+  input *in = data->in;
+  uint32_t unit = 0;
+  if (take_if(in, 'u')) {
+    if (!read_unit(in, &unit)) return false;
+  } else {
+    const char *name = memchr(names, input_peek(in), sizeof names - 1);
+    if (!name) return fail_expected(in, "an escape");
+    in->next++;
+    unit = (uint32_t)meanings[name - names];
+  }
+  unsigned char bytes[4];
+  return tree_add_text(data, bytes, input_decode_utf16(high_surrogate, unit, bytes));
+}
+
+/* From after the opening quote. */
+static bool parse_string(tree *data) {
+  input *in = data->in;
+  for (uint32_t high_surrogate = 0; !take_if(in, '"');) {
+    if (take_if(in, '\\')) {
+      if (!parse_escape(data, &high_surrogate)) return false;
+      continue;
+    }
+    if (input_peek(in) < ' ') return fail_expected(in, "a closing quote");
+    const unsigned char *start = in->next;
+    while (in->next < in->end && *in->next >= ' ' && *in->next != '"' && *in->next != '\\') {
+      in->next++;
+    }
+    if (!tree_add_text(data, start, (size_t)(in->next - start))) return false;
+  }
+  return tree_push_text(data);
+}
+
+/* A number or a literal. Tools that hold numbers as doubles write 4096 as 4096.0. */
+static bool parse_word(tree *data) {
+  enum { LONGEST = 400 };
+  input *in = data->in;
+  char word[LONGEST + 1];
+  size_t length = 0;
+  for (int c;
+       length < LONGEST && (isalnum(c = input_peek(in)) || c == '-' || c == '+' || c == '.');) {
+    word[length++] = (char)input_take(in);
+  }
+  if (!length) return fail_expected(in, "a value");
+  word[length] = '\0';
+
+  uint64_t number;
+  if (!cell_decimal((cell){word, length, false}, false, &number) &&
+      length - strcspn(word, ".") <= strlen(".0")) {
+    return tree_push_number(data, number);
+  }
+  char *end;
+  (void)strtod(word, &end);
+  if (*end && strcmp(word, "true") != 0 && strcmp(word, "false") != 0 &&
+      strcmp(word, "null") != 0) {
+    return input_fail(in, "'%.40s' is not a JSON value", word);
+  }
+  return tree_push(data, TREE_OTHER);
+}
+
+/* ---- Containers ---- */
+
+typedef struct json_parser {
+  tree *data;
+  size_t open[LIMIT_NESTING]; /* where each unfinished container is on the tree's stack */
+  size_t depth;
+} json_parser;
+
+static bool in_object(const json_parser *parser) {
+  return parser->depth &&
+         tree_kind_of(parser->data->stack.items[parser->open[parser->depth - 1]]) == TREE_DICT;
+}
+
+static bool parse_key(tree *data) {
+  if (!take_token(data->in, '"')) return fail_expected(data->in, "a key in double quotes");
+  return parse_string(data) && (take_token(data->in, ':') || fail_expected(data->in, "':'"));
+}
+
+/* Parses a scalar, or opens a container. */
+static bool begin_value(json_parser *parser) {
+  tree *data = parser->data;
+  input *in = data->in;
+  if (in_object(parser) && !parse_key(data)) return false;
+  if (take_token(in, '"')) return parse_string(data);
+  const bool object = take_if(in, '{');
+  if (!object && !take_if(in, '[')) return parse_word(data);
+  if (parser->depth == LIMIT_NESTING) {
+    return input_fail(in, "the data nests deeper than the limit of %d levels", LIMIT_NESTING);
+  }
+  parser->open[parser->depth++] = data->stack.count;
+  return tree_push_empty(data, object ? TREE_DICT : TREE_LIST);
+}
+
+/* Closes the containers that end here, up to where the next value begins. */
+static bool end_value(json_parser *parser) {
+  tree *data = parser->data;
+  for (; parser->depth; parser->depth--) {
+    const size_t container = parser->open[parser->depth - 1];
+    const bool object = in_object(parser);
+    if (!take_token(data->in, object ? '}' : ']')) {
+      return data->stack.count == container + 1 || take_if(data->in, ',') ||
+             fail_expected(data->in, object ? "',' or '}'" : "',' or ']'");
+    }
+    if (!tree_fill(data, data->stack.items[container], container + 1)) return false;
+  }
+  return true;
+}
+
+bool json_parse(tree *data, tree_value *root) {
+  json_parser parser = {.data = data};
+  input *in = data->in;
+  in->line = 1;
+  do {
+    if (!begin_value(&parser) || !end_value(&parser)) return false;
+  } while (parser.depth);
+  *root = data->stack.items[0];
+  return peek_token(in) == INPUT_END ? !in->failed : fail_expected(in, "the end of the file");
+}

@@ -1,0 +1,19 @@
+/* One reader for each format. One that returns false has recorded why in the input. */
+#ifndef CLI_TRACE_READERS_H
+#define CLI_TRACE_READERS_H
+
+#include "cli/trace/builder.h"
+#include "cli/trace/table.h"
+#include "cli/trace/tree.h"
+
+/* Tables: each call takes the current row. */
+extern const table_layout trace_rows_layout, rmm_rows_layout;
+bool trace_rows_read(builder *build, table *rows);
+bool rmm_rows_read(builder *build, table *rows);
+
+/* Snapshots: the file is parsed into a tree, which is then read. */
+bool pickle_parse(tree *data, tree_value *root);
+bool json_parse(tree *data, tree_value *root);
+bool snapshot_read(builder *build, const tree *data, tree_value root);
+
+#endif

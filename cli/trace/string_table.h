@@ -1,0 +1,22 @@
+/* Keeps one copy of each string, and numbers them from 0. All zeros is an empty table. */
+#ifndef CLI_TRACE_STRING_TABLE_H
+#define CLI_TRACE_STRING_TABLE_H
+
+#include "cli/trace/array.h"
+#include "cli/trace/id_map.h"
+
+typedef struct string_table {
+  ARRAY_OF(char) text;
+  ARRAY_OF(size_t) starts;
+  id_map by_hash;
+} string_table;
+
+/* A string ends at its first NUL, if it has one. False if memory ran out. */
+bool string_table_add(string_table *table, const char *text, size_t length, uint32_t *index);
+
+/* Valid until the next add. */
+const char *string_table_at(const string_table *table, uint32_t index);
+
+void string_table_destroy(string_table *table);
+
+#endif
