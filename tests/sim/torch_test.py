@@ -7,6 +7,7 @@ import unittest
 import torch
 import torch.multiprocessing
 
+EXPANDABLE = "expandable" in os.environ.get("PYTORCH_ALLOC_CONF", "")
 DRIVER = ctypes.CDLL("libcuda.so.1")
 DRIVER.sim_first_violation.restype = ctypes.c_char_p
 
@@ -47,7 +48,8 @@ class TorchOnTheSimulator(unittest.TestCase):
     def test_a_graph_replays_its_copies(self):
         source = torch.zeros(4).cuda()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        # Expandable segments map memory without relaxing the mode, which the simulator bars.
+        with torch.cuda.graph(graph, capture_error_mode="relaxed" if EXPANDABLE else "global"):
             result = source.clone()
         source.copy_(torch.arange(4.0))
         graph.replay()
