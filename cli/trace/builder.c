@@ -194,25 +194,22 @@ bool builder_failed_request(builder *build, block_request request) {
 }
 
 bool builder_assume_live(builder *build, uint64_t id, block_request request) {
-  uint32_t found = id_map_get(&build->blocks, id), slot = found - 1;
-  if (found == FREED || (found && !build->slots.items[slot].earlier)) return true;
   event_list *earlier = &build->earlier;
+  uint32_t found = id_map_get(&build->blocks, id), slot;
   if (!found) {
     /* A spare slot will not do: it held another block while this one was live. */
-    const block_request unknown = {.stream = request.stream};
-    if (!new_slot(build, &slot) || !append(build, earlier, TRACE_ALLOC, slot, unknown) ||
-        !input_check_memory(build->in, id_map_put(&build->blocks, id, slot + 1))) {
+    if (!new_slot(build, &slot) || !append(build, earlier, TRACE_ALLOC, slot, request))
       return false;
-    }
-    build->slots.items[slot] = (block_slot){unknown, (uint32_t)earlier->events.count};
+    build->slots.items[slot] = (block_slot){request, (uint32_t)earlier->events.count};
+    return count_as_live(build, request.bytes, request.stream) &&
+           input_check_memory(build->in, id_map_put(&build->blocks, id, slot + 1));
   }
-  block_slot *block = &build->slots.items[slot];
-  *live_bytes_of(build, block->request.stream) -= block->request.bytes;
-  block->request = request;
-  earlier->events.items[block->earlier - 1].bytes = request.bytes;
-  earlier->events.items[block->earlier - 1].stream = request.stream;
-  if (build->out->tags) earlier->tags.items[block->earlier - 1] = request.tag;
-  return count_as_live(build, request.bytes, request.stream);
+  block_slot *block = found == FREED ? NULL : &build->slots.items[found - 1];
+  if (block && block->earlier) {
+    block->request.stream = earlier->events.items[block->earlier - 1].stream = request.stream;
+    if (build->out->tags) earlier->tags.items[block->earlier - 1] = request.tag;
+  }
+  return true;
 }
 
 void builder_forget_ids(builder *build) { id_map_clear(&build->blocks); }

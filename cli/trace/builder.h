@@ -60,7 +60,7 @@ bool builder_failed_request(builder *build, block_request request);
 const block_request *builder_find(builder *build, uint64_t id);
 
 /* If no event has had this id, its block was live before the first. A later call for the same
- * block corrects its request. */
+ * block corrects its tag and its stream, which must be of the same device. */
 bool builder_assume_live(builder *build, uint64_t id, block_request request);
 
 /* Starts a new space of ids. Live blocks stay live. */

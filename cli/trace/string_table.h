@@ -2,8 +2,8 @@
 #ifndef CLI_TRACE_STRING_TABLE_H
 #define CLI_TRACE_STRING_TABLE_H
 
-#include "cli/trace/array.h"
 #include "cli/trace/id_map.h"
+#include "stats/array.h"
 
 typedef struct string_table {
   ARRAY_OF(char) text;

@@ -409,6 +409,11 @@ TEST(Snapshot, Version1StillOpens) {
   EXPECT_EQ(file.devices[1].recorded_reserved, 2U << 20);
 }
 
+TEST(Snapshot, AnEarlierBlockKeepsTheSizeOfItsFirstEvent) {
+  const std::string json = Replace(Fixture("version1.json"), "_size\":4194248", "_size\":0");
+  EXPECT_EQ(Events(json), Events(Fixture("version1.json")));
+}
+
 TEST(Snapshot, JsonSurvivesEditors) {
   const std::string json = Fixture("version1.json");
   for (const std::string &form :
