@@ -3,10 +3,6 @@
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
-static tally plus(tally a, tally b) {
-  return (tally){a.count + b.count, a.bytes + b.bytes, a.requested + b.requested};
-}
-
 static tally minus(tally a, tally b) {
   return (tally){a.count - b.count, a.bytes - b.bytes, a.requested - b.requested};
 }
@@ -32,7 +28,7 @@ static void set_mark(ledger *book, int kind) {
   book->active_peak[kind] = higher(book->active_peak[kind], now);
   book->held_peak[kind] = higher(book->held_peak[kind], held(book, kind));
   book->mark[kind] =
-      lower(book->active_peak[kind], plus(book->held_peak[kind], book->pending[kind]));
+      lower(book->active_peak[kind], tally_sum(book->held_peak[kind], book->pending[kind]));
   book->room[kind] = minus(book->mark[kind], now);
 }
 
@@ -106,8 +102,8 @@ static weir_stat *member(weir_stat_family *family, int kind) {
 }
 
 static void read_kind(const ledger *book, int kind, weir_stats *out) {
-  tally taken =
-      kind == KIND_ALL ? plus(book->taken[KIND_SMALL], book->taken[KIND_LARGE]) : book->taken[kind];
+  tally taken = kind == KIND_ALL ? tally_sum(book->taken[KIND_SMALL], book->taken[KIND_LARGE])
+                                 : book->taken[kind];
 #define DERIVED(of, field)                                                    \
   (weir_stat){of(book, kind).field, book->of##_peak[kind].field, taken.field, \
               book->of##_at_reset[kind].field + taken.field - of(book, kind).field}

@@ -32,6 +32,10 @@ typedef struct ledger {
 
 void ledger_raise_peaks(ledger *book);
 
+static inline tally tally_sum(tally a, tally b) {
+  return (tally){a.count + b.count, a.bytes + b.bytes, a.requested + b.requested};
+}
+
 static inline void tally_add(tally *sum, int64_t count, int64_t bytes, int64_t requested) {
   sum->count += count;
   sum->bytes += bytes;
@@ -80,6 +84,10 @@ void ledger_transfer(ledger *book, size_kind from, size_kind to, int64_t bytes);
 
 static inline size_t ledger_reserved(const ledger *book) {
   return (size_t)book->reserved[KIND_ALL].current;
+}
+
+static inline size_t ledger_reserved_peak(const ledger *book) {
+  return (size_t)book->reserved[KIND_ALL].peak;
 }
 
 static inline size_t ledger_pending(const ledger *book) {

@@ -47,6 +47,10 @@ weir_status weir_locate(weir_allocator *allocator, const void *pointer, weir_dev
 /* This thread's current device of a type, as its driver sees it; the first if it has none. */
 weir_status weir_device_current(weir_allocator *allocator, int type, weir_device **out);
 
+/* The device that a stream belongs to, which is of `likely`'s type. `likely` itself for the null
+ * stream, and where the driver cannot tell. */
+weir_status weir_stream_device(weir_device *likely, void *stream, weir_device **out);
+
 /* Makes `device` this thread's current one in its driver, until the matching pop. The first use of
  * a device can be slow. */
 weir_status weir_device_push(weir_device *device);

@@ -21,7 +21,8 @@ void weir_plugin_empty_cache(void);
 int weir_plugin_stat(int device, const char *key, int64_t *out);
 
 /* ONNX Runtime's gpu_external_alloc, gpu_external_free and gpu_external_empty_cache, on the
- * thread's current device. */
+ * thread's current device. They are told of no stream and use the default one, so the session must
+ * run on that, or have finished with a block before it frees it. */
 void *weir_ort_alloc(size_t size);
 void weir_ort_free(void *ptr);
 void weir_ort_empty_cache(void);

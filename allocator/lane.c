@@ -1,0 +1,62 @@
+#include "allocator/lane.h"
+
+block *lane_put(block_store *store, lane *home, block *range, uint64_t stamp) {
+  if (block_is_free_in(range->left, home)) stamp = MAX(stamp, range->left->stamp);
+  if (block_is_free_in(range->right, home)) stamp = MAX(stamp, range->right->stamp);
+  return lane_put_newest(store, home, range, stamp);
+}
+
+void lane_claim(block *hole) {
+  lane_remove(hole->lane, hole);
+  hole->state = BLOCK_CLAIMED;
+  publish_split(hole->lane, hole);
+}
+
+block *lane_claim_range(block_store *store, block *near, uintptr_t start, uintptr_t end) {
+  block *range = block_seek(near, start);
+  lane_remove(range->lane, range);
+  if (range->address < start) {
+    range = block_split(store, range, start);
+    lane_insert(range->lane, range->left);
+  }
+  while (block_end(range) < end) {
+    range->lane = range->right->lane;
+    range->stamp = range->right->stamp;
+    lane_remove(range->lane, range->right);
+    block_join(store, range);
+  }
+  if (block_end(range) > end) lane_insert(range->lane, block_split(store, range, end));
+  range->state = BLOCK_CLAIMED;
+  publish_split(range->lane, range);
+  return range;
+}
+
+lane *lane_of(stream *owner, zone *area) {
+  for (lane *known = owner->all_lanes; known; known = known->next_in_stream) {
+    if (known->zone == area) return known;
+  }
+  lane *fresh = calloc(1, sizeof *fresh);
+  if (!fresh) return NULL;
+  fresh->until_fence = INT64_MAX;
+  fresh->zone = area;
+  fresh->owner = owner;
+  fresh->kind = area->idle.kind;
+  fresh->next_in_zone = area->lanes;
+  fresh->next_in_stream = owner->all_lanes;
+  area->lanes = owner->all_lanes = fresh;
+  if (!pool_is_private(area->pool)) owner->lanes[fresh->kind] = fresh;
+  return fresh;
+}
+
+void lane_destroy(lane *empty) {
+  UNLINK(&empty->zone->lanes, empty, next_in_zone);
+  UNLINK(&empty->owner->all_lanes, empty, next_in_stream);
+  if (empty->owner->lanes[empty->kind] == empty) empty->owner->lanes[empty->kind] = NULL;
+  free(empty);
+}
+
+lane *pool_next_lane(const weir_pool *pool, const lane *previous) {
+  lane *next = previous ? previous->next_in_zone : pool->zones[KIND_SMALL].lanes;
+  bool small_so_far = !previous || previous->kind == KIND_SMALL;
+  return !next && small_so_far ? pool->zones[KIND_LARGE].lanes : next;
+}

@@ -1,0 +1,100 @@
+#include "allocator/lookup.h"
+
+#include "allocator/annex.h"
+#include "allocator/chunk.h"
+#include "allocator/driver.h"
+#include "allocator/observe.h"
+
+/* If the device has the address, returns its block and leaves the device locked. */
+static block *probe(weir_device *device, uintptr_t address) {
+  if (device_detours(device) & DETOUR_FORKED) return NULL;
+  lock_acquire(&device->lock);
+  block *range = *store_find(&device->store, address);
+  if (!range) range = block_at(device, address);
+  if (!range) lock_release(&device->lock);
+  return range;
+}
+
+static weir_status judge_pointer(const weir_device *device, const block *range, const void *pointer,
+                                 bool anywhere) {
+  if (range->state != BLOCK_LIVE || range->flags & BLOCK_CHECKING) {
+    return weir_fail(anywhere ? WEIR_ERROR_FOREIGN_POINTER : WEIR_ERROR_DOUBLE_FREE,
+                     "%p is in memory of %s that is already free", pointer, device->label);
+  }
+  if (anywhere || range->address == (uintptr_t)pointer) return WEIR_OK;
+  return weir_fail(WEIR_ERROR_INTERIOR_POINTER, "%p is %zu bytes into the block at %p on %s",
+                   pointer, (size_t)((uintptr_t)pointer - range->address),
+                   as_pointer(range->address), device->label);
+}
+
+weir_status lookup_enter(weir_allocator *allocator, const void *pointer, bool anywhere,
+                         weir_device **device, block **live) {
+  weir_device *_Atomic *hint = lookup_hint(allocator, pointer);
+  weir_device *guess = atomic_load_explicit(hint, memory_order_acquire), *holder = guess;
+  block *range = guess ? probe(guess, (uintptr_t)pointer) : NULL;
+  for (weir_device *other = allocator->devices; other && !range; other = other->next) {
+    if (other != guess) range = probe(holder = other, (uintptr_t)pointer);
+  }
+  if (!range) {
+    weir_fail(WEIR_ERROR_FOREIGN_POINTER, "%p is not in this allocator's memory", pointer);
+    return WEIR_ERROR_FOREIGN_POINTER;
+  }
+  if (holder != guess) atomic_store_explicit(hint, holder, memory_order_release);
+  weir_status status = judge_pointer(holder, range, pointer, anywhere);
+  if (status) lock_release(&holder->lock);
+  *device = holder;
+  *live = range;
+  return status;
+}
+
+bool lookup_is_blind(weir_allocator *allocator) {
+  for (const weir_device *device = allocator->devices; device; device = device->next) {
+    if (device_detours(device) & DETOUR_FORKED) return true;
+  }
+  return false;
+}
+
+weir_status weir_block_find(weir_allocator *allocator, const void *pointer, weir_block_info *out) {
+  REQUIRE(allocator && out && HAS_FIELDS(out, weir_block_info, stream));
+  weir_device *device = NULL;
+  block *live = NULL;
+  TRY(lookup_enter(allocator, pointer, true, &device, &live));
+  weir_block_info info = {.struct_size = sizeof info,
+                          .device = device,
+                          .base = as_pointer(live->address),
+                          .size = block_size(live),
+                          .requested = live->requested,
+                          .stream = live->lane->owner->handle};
+  lock_release(&device->lock);
+  copy_sized(out, &info);
+  return WEIR_OK;
+}
+
+static weir_status add_use(weir_device *device, block *live, weir_device *home, void *handle,
+                           bool attached) {
+  stream_view view = {0};
+  TRY(stream_view_user(device, home, handle, attached, &view));
+  weir_status status = annex_add_use(device, live, &view);
+  if (!status) observe_block(device, WEIR_EVENT_USE, live, view.record);
+  stream_view_end(&view);
+  return status;
+}
+
+weir_status weir_record_stream(weir_device *stream_device, void *pointer, void *stream_handle) {
+  REQUIRE(stream_device);
+  if (!pointer) return WEIR_OK;
+  weir_allocator *allocator = stream_device->info.allocator;
+  weir_device *home = NULL, *device = NULL;
+  block *live = NULL;
+  TRY(stream_home(stream_device, stream_handle, &home));
+  TRY(lookup_enter(allocator, pointer, false, &device, &live));
+  bool attached = false;
+  if (home && home != device) { /* no thread ever holds two devices' locks */
+    lock_release(&device->lock);
+    attached = stream_lend(home, stream_handle);
+    TRY(lookup_enter(allocator, pointer, false, &device, &live));
+  }
+  weir_status status = home ? add_use(device, live, home, stream_handle, attached) : WEIR_OK;
+  device_leave(device);
+  return status;
+}

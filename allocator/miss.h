@@ -1,0 +1,14 @@
+/* Finding memory for a request, cheapest source first. */
+#ifndef ALLOCATOR_MISS_H
+#define ALLOCATOR_MISS_H
+
+#include "allocator/request.h"
+
+/* Gives a claimed block. The device's lock is held on entry and on return, and let go for anything
+ * slow. */
+weir_status miss_serve(const request *wanted, block **out);
+
+/* The size of the pool's largest free block. */
+size_t pool_largest_hole(const weir_pool *pool);
+
+#endif

@@ -1,0 +1,153 @@
+/* Putting a pool's blocks back where a snapshot has them. */
+#include "allocator/capture.h"
+#include "allocator/chunk.h"
+#include "allocator/driver.h"
+#include "allocator/fence.h"
+#include "allocator/free.h"
+#include "allocator/handoff.h"
+#include "allocator/lane.h"
+#include "allocator/observe.h"
+
+typedef struct target {
+  const weir_snapshot_block *saved;
+  stream_view view;
+  lane *lane;
+} target;
+
+typedef ARRAY_OF(target) targets;
+
+static uintptr_t end_of(const target *goal) { return goal->saved->address + goal->saved->size; }
+
+static weir_status check_mapped(const weir_pool *pool, const weir_snapshot_block *saved,
+                                zone **area) {
+  const chunk *first = chunk_at(pool->device, saved->address);
+  for (uintptr_t at = saved->address; at < saved->address + saved->size;) {
+    const chunk *memory = chunk_at(pool->device, at);
+    if (!memory || memory->region != first->region || memory->zone->pool != pool) {
+      weir_fail(WEIR_ERROR_ARGUMENT, "the saved block at %p is no longer in the pool's memory",
+                as_pointer(saved->address));
+      return WEIR_ERROR_ARGUMENT;
+    }
+    at = memory->address + memory->size;
+    *area = memory->zone;
+  }
+  return WEIR_OK;
+}
+
+static weir_status check_no_graph_needs(const weir_device *device, const target *goal) {
+  for (const block *range = block_at(device, goal->saved->address); range->address < end_of(goal);
+       range = range->right) {
+    bool has_uses = (range->state == BLOCK_LIVE || range->state == BLOCK_PENDING) && range->annex;
+    for (size_t i = 0; has_uses && i < range->annex->uses.count; i++) {
+      const stream *user = range->annex->uses.items[i];
+      if (user->mode != STREAM_GRAPH || stream_is_past(user, 0)) continue;
+      return weir_fail(WEIR_ERROR_BUSY, "another pool's graph uses the memory at %p",
+                       as_pointer(range->address));
+    }
+  }
+  return WEIR_OK;
+}
+
+static weir_status list_targets(weir_pool *pool, const weir_snapshot *saved, targets *all) {
+  const weir_snapshot_block *view;
+  for (size_t i = 0; (view = weir_snapshot_block_at(saved, i)); i++) {
+    if (view->state != WEIR_BLOCK_LIVE) continue;
+    zone *area = NULL;
+    TRY(check_mapped(pool, view, &area));
+    if (!ARRAY_APPEND(*all, ((target){.saved = view}))) return no_host_memory();
+    target *goal = &all->items[all->count - 1];
+    TRY(stream_view_owner(pool->device, view->stream, &goal->view));
+    if (!(goal->lane = lane_of(goal->view.record, area))) return no_host_memory();
+  }
+  return WEIR_OK;
+}
+
+static bool is_in_place(const weir_device *device, const target *goal) {
+  const block *live = *store_find(&device->store, goal->saved->address);
+  return live && block_size(live) == goal->saved->size && live->lane == goal->lane &&
+         live->requested == goal->saved->requested;
+}
+
+/* Frees the pool's live blocks, but for those that are already as they should be. */
+static weir_status free_others(weir_pool *pool, const targets *all) {
+  weir_device *device = pool->device;
+  for (size_t i = 0; i < all->count; i++) {
+    if (!is_in_place(device, &all->items[i])) continue;
+    (*store_find(&device->store, all->items[i].saved->address))->flags |= BLOCK_KEPT;
+  }
+  weir_status status = WEIR_OK;
+  for (size_t i = 0; i < store_bucket_count(&device->store); i++) {
+    for (block *live = device->store.buckets[i], *next; live; live = next) {
+      next = live->next;
+      bool kept = live->flags & BLOCK_KEPT;
+      live->flags &= (uint8_t)~BLOCK_KEPT;
+      if (!status && !kept && live->lane->zone->pool == pool) status = free_locked(device, live);
+    }
+  }
+  return status;
+}
+
+/* Waits until the target's stream may use all of its range, which is then wholly free. */
+static weir_status clear_range(weir_device *device, const target *goal) {
+  for (uintptr_t at = goal->saved->address; at < end_of(goal);) {
+    block *range = block_at(device, at);
+    if (range->state != BLOCK_FREE && range->state != BLOCK_PENDING) {
+      return weir_fail(WEIR_ERROR_BUSY, "another thread is using the pool");
+    }
+    stream *user = handoff_blocker(device, range, goal->view.record);
+    if (user) {
+      TRY(stream_finish(device, user, block_stamp(range)));
+      at = goal->saved->address; /* blocks may have merged meanwhile */
+    } else if (range->state == BLOCK_PENDING) {
+      handoff_complete(device, range);
+    } else {
+      at = block_end(range);
+    }
+  }
+  return WEIR_OK;
+}
+
+static weir_status place(weir_pool *pool, const target *goal) {
+  weir_device *device = pool->device;
+  const weir_snapshot_block *saved = goal->saved;
+  TRY(clear_range(device, goal));
+  if (!store_reserve(&device->store, 2)) return no_host_memory();
+  block *live = lane_claim_range(&device->store, block_at(device, saved->address), saved->address,
+                                 end_of(goal));
+  block_make_live(&device->store, goal->lane, live, saved->requested);
+  live->flags |= BLOCK_DETOUR;
+  BOOK(pool, ledger_alloc, goal->lane->kind, (int64_t)saved->size, (int64_t)saved->requested);
+  observe_block(device, WEIR_EVENT_ALLOC, live, goal->view.record);
+  return WEIR_OK;
+}
+
+static weir_status restore(weir_pool *pool, const weir_snapshot *saved, targets *all) {
+  weir_device *device = pool->device;
+  capture_refresh(device);
+  if (!gate_is_open(device)) return weir_fail(WEIR_ERROR_BUSY, "a capture is open on the device");
+  TRY(list_targets(pool, saved, all));
+  for (size_t i = 0; i < all->count; i++) {
+    if (!is_in_place(device, &all->items[i])) TRY(check_no_graph_needs(device, &all->items[i]));
+  }
+  if (!store_reserve(&device->store, 2 * all->count)) return no_host_memory();
+  TRY(free_others(pool, all));
+  for (size_t i = 0; i < all->count; i++) {
+    if (!is_in_place(device, &all->items[i])) TRY(place(pool, &all->items[i]));
+  }
+  return WEIR_OK;
+}
+
+weir_status weir_pool_restore(weir_pool *pool, const weir_snapshot *saved) {
+  REQUIRE(pool && saved);
+  const weir_snapshot_pool *source = weir_snapshot_pool_at(saved, 0);
+  if (!source || source->id != pool->id || weir_snapshot_pool_at(saved, 1)) {
+    return weir_fail(WEIR_ERROR_ARGUMENT, "the snapshot is not one that this pool saved");
+  }
+  TRY(device_enter_backing(pool->device));
+  targets all = {0};
+  weir_status status = restore(pool, saved, &all);
+  for (size_t i = 0; i < all.count; i++) stream_view_end(&all.items[i].view);
+  free(all.items);
+  device_leave_backing(pool->device);
+  return status;
+}
