@@ -1,6 +1,7 @@
 // What the CUDA and pinned tables do beyond the common contract.
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
@@ -325,6 +326,28 @@ TEST_F(Cuda, TheRdmaFlagIsSetOnlyIfAskedForAndAdvertised) {
   EXPECT_OK(granted);
   Unmap(0, Map(0, 0, WEIR_CHUNK_RDMA));
   EXPECT_EQ(granted, WEIR_ERROR_DRIVER);
+}
+
+TEST_F(Cuda, AnotherProcessOpensExportedMemoryAndOpensNest) {
+  Open(cuda_backend, "real_memory:false");
+  char *memory = Allocate(kMiB);
+  unsigned char handle[64];
+  ASSERT_OK(table->ipc_export(context, 0, memory, handle));
+  auto open_twice = [&] {
+    table = nullptr;  // the parent's
+    Open(cuda_backend, "real_memory:false");
+    void *first = nullptr;
+    void *second = nullptr;
+    EXPECT_OK(table->ipc_open(context, 0, handle, &first));
+    EXPECT_OK(table->ipc_open(context, 0, handle, &second));
+    EXPECT_OK(table->ipc_close(context, 0, second));
+    EXPECT_TRUE(sim_accessible(0, first, kMiB));
+    EXPECT_OK(table->ipc_close(context, 0, first));
+    EXPECT_FALSE(sim_accessible(0, first, kMiB));
+    _exit(HasFailure());
+  };
+  EXPECT_EXIT(open_twice(), testing::ExitedWithCode(0), "");
+  Free(memory, kMiB);
 }
 
 // ---- Copies ----
