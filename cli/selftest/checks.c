@@ -111,8 +111,9 @@ static void two_addresses_keep_stream_order(subject *s) {
   rig_range_destroy(r, &range);
 }
 
-/* Frees every other block and forbids growth, so that a larger block needs their chunks. */
-static void move_chunks_for(subject *s, const rig_lane *taker) {
+/* Frees every other block and forbids growth, so that a larger block needs their chunks. Gives
+ * whether weir waited on the host. */
+static bool move_chunks_for(subject *s, const rig_lane *taker) {
   rig *r = s->rig;
   void *blocks[8] = {0};
   attach_lanes(s);
@@ -132,9 +133,14 @@ static void move_chunks_for(subject *s, const rig_lane *taker) {
   weir_stats stats = WEIR_STATS_INIT;
   WEIR(r, weir_memory_stats(s->device, &stats));
   if (!stats.num_moves) rig_fail(r, "no chunk moved");
+  return stats.num_host_waits > 0;
 }
 
-static void move_on_one_stream(subject *s) { move_chunks_for(s, &s->rig->first); }
+static void move_under_queued_work(subject *s) {
+  if (move_chunks_for(s, &s->rig->first)) rig_fail(s->rig, "weir waited for the stream instead");
+}
+
+static void move_after_finished_work(subject *s) { move_chunks_for(s, &s->rig->first); }
 static void move_across_streams(subject *s) { move_chunks_for(s, &s->rig->second); }
 
 /* ---- Graphs ---- */
@@ -283,8 +289,8 @@ static const check checks[] = {
     {"reuse with plain backing", reuse_across_attached_streams, "backing:plain", false, NULL},
     {"reuse after record_stream", reuse_after_record_stream, "", false, NULL},
     {"one chunk at two addresses", two_addresses_keep_stream_order, "", true, avoid_ordered_moves},
-    {"chunk moves under queued work", move_on_one_stream, "", true, avoid_ordered_moves},
-    {"chunk moves after finished work", move_on_one_stream, "moves:finished", true, NULL},
+    {"chunk moves under queued work", move_under_queued_work, "", true, avoid_ordered_moves},
+    {"chunk moves after finished work", move_after_finished_work, "moves:finished", true, NULL},
     {"chunk moves across streams", move_across_streams, "", true, NULL},
     {"graph replay", graph_replay, "", false, NULL},
     {"pinned copies", pinned_copies, "", false, NULL},
