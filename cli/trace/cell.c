@@ -23,7 +23,7 @@ static size_t blank_length(const char *text, size_t length, bool at_end) {
   return 0;
 }
 
-cell cell_trim(cell value) {
+cell cell_trim_blanks(cell value) {
   for (size_t blank; (blank = blank_length(value.text, value.length, false));) {
     value.text += blank;
     value.length -= blank;
@@ -42,12 +42,16 @@ bool cell_is(cell value, const char *word) {
 
 /* Appends the digits at `*at` to `*number`, and counts them. */
 static size_t take_digits(const char **at, const char *end, uint64_t *number, bool *overflow) {
-  const char *start = *at;
-  for (; *at < end && is_digit(**at); ++*at) {
-    *overflow |= __builtin_mul_overflow(*number, 10, number);
-    *overflow |= __builtin_add_overflow(*number, (uint64_t)(**at - '0'), number);
+  const char *start = *at, *next = start;
+  uint64_t value = *number;
+  for (; next < end && is_digit(*next); next++) {
+    const uint64_t digit = (uint64_t)(*next - '0');
+    if (value >= UINT64_MAX / 10 && value > (UINT64_MAX - digit) / 10) *overflow = true;
+    value = 10 * value + digit;
   }
-  return (size_t)(*at - start);
+  *number = value;
+  *at = next;
+  return (size_t)(next - start);
 }
 
 /* Whether the text is a point or a comma, then zeros alone. */

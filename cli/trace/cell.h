@@ -13,7 +13,14 @@ typedef struct cell {
 } cell;
 
 /* Without the spaces, tabs, no-break spaces and byte-order marks at either end. */
-cell cell_trim(cell value);
+cell cell_trim_blanks(cell value);
+
+/* The same, and quick for the many cells that have none. */
+static inline cell cell_trim(cell value) {
+  const bool bare = !value.length || ((signed char)value.text[0] > ' ' &&
+                                      (signed char)value.text[value.length - 1] > ' ');
+  return bare ? value : cell_trim_blanks(value);
+}
 
 /* Compares with a lower-case word, in any letter case. */
 bool cell_is(cell value, const char *word);

@@ -6,8 +6,8 @@
 
 enum { MOST_FRAMES = 512, LONGEST_PATH = 1024 };
 
-static const char *text_of(const tree *data, tree_value frame, tree_key key) {
-  const char *text = tree_string(data, tree_get(data, frame, key));
+static const char *text_of(const parsed *data, parsed_value frame, parsed_key key) {
+  const char *text = parsed_string(data, parsed_get(data, frame, key));
   return text ? text : "";
 }
 
@@ -17,8 +17,8 @@ static bool is_python(const char *file) {
   return file[0] == '<' || (length > 3 && memcmp(file + length - 3, ".py", 3) == 0);
 }
 
-size_t frames_text(const tree *data, tree_value frames, char out[FRAMES_TEXT_SIZE]) {
-  tree_list list = tree_items(data, frames);
+size_t frames_text(const parsed *data, parsed_value frames, char out[FRAMES_TEXT_SIZE]) {
+  parsed_list list = parsed_items(data, frames);
   if (list.count > MOST_FRAMES) list.count = MOST_FRAMES;
   /* PyTorch's own C++ frames would bury the user's. */
   bool python_only = false;
@@ -33,7 +33,7 @@ size_t frames_text(const tree *data, tree_value frames, char out[FRAMES_TEXT_SIZ
     const char *name = text_of(data, list.at[i], KEY_NAME), *separator = length ? "\n" : "";
     const size_t room = FRAMES_TEXT_SIZE - length;
     uint64_t line = 0;
-    tree_number(data, tree_get(data, list.at[i], KEY_LINE), &line);
+    parsed_number(data, parsed_get(data, list.at[i], KEY_LINE), &line);
     const int added = *file && line ? snprintf(out + length, room, "%s%.300s (%.*s:%" PRIu64 ")",
                                                separator, name, LONGEST_PATH, file, line)
                                     : snprintf(out + length, room, "%s%.1000s", separator, name);

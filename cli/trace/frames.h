@@ -2,11 +2,11 @@
 #ifndef CLI_TRACE_FRAMES_H
 #define CLI_TRACE_FRAMES_H
 
-#include "cli/trace/tree.h"
+#include "cli/trace/parsed.h"
 
 enum { FRAMES_TEXT_SIZE = 4096 };
 
 /* One frame to a line, for as many as fit. Returns the length. */
-size_t frames_text(const tree *data, tree_value frames, char out[FRAMES_TEXT_SIZE]);
+size_t frames_text(const parsed *data, parsed_value frames, char out[FRAMES_TEXT_SIZE]);
 
 #endif

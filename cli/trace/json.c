@@ -47,7 +47,7 @@ static bool read_unit(input *in, uint32_t *unit) {
   return true;
 }
 
-static bool parse_escape(tree *data, uint32_t *high_surrogate) {
+static bool parse_escape(parsed *data, uint32_t *high_surrogate) {
   static const char names[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
   input *in = data->in;
   uint32_t unit = 0;
@@ -60,11 +60,11 @@ static bool parse_escape(tree *data, uint32_t *high_surrogate) {
     unit = (uint32_t)meanings[name - names];
   }
   unsigned char bytes[4];
-  return tree_add_text(data, bytes, input_decode_utf16(high_surrogate, unit, bytes));
+  return parsed_add_text(data, bytes, input_decode_utf16(high_surrogate, unit, bytes));
 }
 
 /* From after the opening quote. */
-static bool parse_string(tree *data) {
+static bool parse_string(parsed *data) {
   input *in = data->in;
   for (uint32_t high_surrogate = 0; !take_if(in, '"');) {
     if (take_if(in, '\\')) {
@@ -76,13 +76,13 @@ static bool parse_string(tree *data) {
     while (in->next < in->end && *in->next >= ' ' && *in->next != '"' && *in->next != '\\') {
       in->next++;
     }
-    if (!tree_add_text(data, start, (size_t)(in->next - start))) return false;
+    if (!parsed_add_text(data, start, (size_t)(in->next - start))) return false;
   }
-  return tree_push_text(data);
+  return parsed_push_text(data);
 }
 
 /* A number or a literal. Tools that hold numbers as doubles write 4096 as 4096.0. */
-static bool parse_word(tree *data) {
+static bool parse_word(parsed *data) {
   enum { LONGEST = 400 };
   input *in = data->in;
   char word[LONGEST + 1];
@@ -97,7 +97,7 @@ static bool parse_word(tree *data) {
   uint64_t number;
   if (!cell_decimal((cell){word, length, false}, false, &number) &&
       length - strcspn(word, ".") <= strlen(".0")) {
-    return tree_push_number(data, number);
+    return parsed_push_number(data, number);
   }
   char *end;
   (void)strtod(word, &end);
@@ -105,30 +105,30 @@ static bool parse_word(tree *data) {
       strcmp(word, "null") != 0) {
     return input_fail(in, "'%.40s' is not a JSON value", word);
   }
-  return tree_push(data, TREE_OTHER);
+  return parsed_push(data, PARSED_OTHER);
 }
 
 /* ---- Containers ---- */
 
 typedef struct json_parser {
-  tree *data;
-  size_t open[LIMIT_NESTING]; /* where each unfinished container is on the tree's stack */
+  parsed *data;
+  size_t open[LIMIT_NESTING]; /* where each unfinished container is on the stack */
   size_t depth;
 } json_parser;
 
 static bool in_object(const json_parser *parser) {
   return parser->depth &&
-         tree_kind_of(parser->data->stack.items[parser->open[parser->depth - 1]]) == TREE_DICT;
+         parsed_kind_of(parser->data->stack.items[parser->open[parser->depth - 1]]) == PARSED_DICT;
 }
 
-static bool parse_key(tree *data) {
+static bool parse_key(parsed *data) {
   if (!take_token(data->in, '"')) return fail_expected(data->in, "a key in double quotes");
   return parse_string(data) && (take_token(data->in, ':') || fail_expected(data->in, "':'"));
 }
 
 /* Parses a scalar, or opens a container. */
 static bool begin_value(json_parser *parser) {
-  tree *data = parser->data;
+  parsed *data = parser->data;
   input *in = data->in;
   if (in_object(parser) && !parse_key(data)) return false;
   if (take_token(in, '"')) return parse_string(data);
@@ -138,12 +138,12 @@ static bool begin_value(json_parser *parser) {
     return input_fail(in, "the data nests deeper than the limit of %d levels", LIMIT_NESTING);
   }
   parser->open[parser->depth++] = data->stack.count;
-  return tree_push_empty(data, object ? TREE_DICT : TREE_LIST);
+  return parsed_push_empty(data, object ? PARSED_DICT : PARSED_LIST);
 }
 
 /* Closes the containers that end here, up to where the next value begins. */
 static bool end_value(json_parser *parser) {
-  tree *data = parser->data;
+  parsed *data = parser->data;
   for (; parser->depth; parser->depth--) {
     const size_t container = parser->open[parser->depth - 1];
     const bool object = in_object(parser);
@@ -151,12 +151,12 @@ static bool end_value(json_parser *parser) {
       return data->stack.count == container + 1 || take_if(data->in, ',') ||
              fail_expected(data->in, object ? "',' or '}'" : "',' or ']'");
     }
-    if (!tree_fill(data, data->stack.items[container], container + 1)) return false;
+    if (!parsed_fill(data, data->stack.items[container], container + 1)) return false;
   }
   return true;
 }
 
-bool json_parse(tree *data, tree_value *root) {
+bool json_parse(parsed *data, parsed_value *root) {
   json_parser parser = {.data = data};
   input *in = data->in;
   in->line = 1;

@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-#define LIMIT_FILE_BYTES (UINT64_C(16) << 30) /* after decompression */
-#define LIMIT_TREE_BYTES (UINT64_C(2) << 30)  /* that a parsed snapshot takes in memory */
+#define LIMIT_FILE_BYTES (UINT64_C(16) << 30)  /* after decompression */
+#define LIMIT_PARSED_BYTES (UINT64_C(2) << 30) /* that a parsed snapshot takes in memory */
 #define LIMIT_TAG_BYTES (UINT64_C(1) << 30)
 #define LIMIT_LIVE_BYTES (UINT64_C(1) << 50) /* on one device */
 

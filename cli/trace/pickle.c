@@ -1,5 +1,6 @@
 /* Python's pickle protocols 2 to 5, as far as plain data goes. Nothing here can import or call. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/trace/limits.h"
@@ -50,7 +51,7 @@ static const char OBJECT_OPCODES[] = "cioRbPQ\x81\x82\x83\x84\x92\x93";
 enum { HIGHEST_PROTOCOL = 5 };
 
 typedef struct unpickler {
-  tree *data;
+  parsed *data;
   input *in;
   size_t marks[LIMIT_NESTING];
   size_t mark_count;
@@ -84,12 +85,13 @@ static bool push_signed(unpickler *u, size_t width) {
   for (size_t i = low; i < width; i++, excess |= top) {
     if (!read_number(u->in, 1, &top)) return false;
   }
-  return excess || top >= 0x80 ? tree_push(u->data, TREE_OTHER) : tree_push_number(u->data, number);
+  return excess || top >= 0x80 ? parsed_push(u->data, PARSED_OTHER)
+                               : parsed_push_number(u->data, number);
 }
 
 static bool push_unsigned(unpickler *u, size_t width) {
   uint64_t number;
-  return read_number(u->in, width, &number) && tree_push_number(u->data, number);
+  return read_number(u->in, width, &number) && parsed_push_number(u->data, number);
 }
 
 static bool push_string(unpickler *u, size_t length_width) {
@@ -99,11 +101,11 @@ static bool push_string(unpickler *u, size_t length_width) {
   while (left) {
     if (input_peek(in) == INPUT_END) return fail_cut(in);
     const size_t buffered = (size_t)(in->end - in->next), part = left < buffered ? left : buffered;
-    if (!tree_add_text(u->data, in->next, part)) return false;
+    if (!parsed_add_text(u->data, in->next, part)) return false;
     in->next += part;
     left -= part;
   }
-  return tree_push_text(u->data);
+  return parsed_push_text(u->data);
 }
 
 /* ---- The stack ---- */
@@ -131,27 +133,27 @@ static bool pop_mark(unpickler *u, size_t *first) {
 }
 
 /* Moves the values from `first` on into the container under them. */
-static bool fill(unpickler *u, tree_kind kind, size_t first) {
-  tree *data = u->data;
+static bool fill(unpickler *u, parsed_kind kind, size_t first) {
+  parsed *data = u->data;
   size_t under;
   if (!find_top(u, data->stack.count - first + 1, &under)) return false;
-  const tree_value container = data->stack.items[under];
-  return tree_kind_of(container) == kind ? tree_fill(data, container, first)
-                                         : fail_corrupt(u->in, "items have no container");
+  const parsed_value container = data->stack.items[under];
+  return parsed_kind_of(container) == kind ? parsed_fill(data, container, first)
+                                           : fail_corrupt(u->in, "items have no container");
 }
 
 static bool make_tuple(unpickler *u, size_t first) {
-  tree *data = u->data;
-  if (!tree_push_empty(data, TREE_LIST)) return false;
-  const tree_value tuple = data->stack.items[--data->stack.count];
-  return tree_fill(data, tuple, first) && tree_push(data, tuple);
+  parsed *data = u->data;
+  if (!parsed_push_empty(data, PARSED_LIST)) return false;
+  const parsed_value tuple = data->stack.items[--data->stack.count];
+  return parsed_fill(data, tuple, first) && parsed_push(data, tuple);
 }
 
 /* ---- The memo ---- */
 
 /* Python numbers its entries in order, and puts each value there at most once. */
 static bool memo_put(unpickler *u, uint64_t index) {
-  tree *data = u->data;
+  parsed *data = u->data;
   size_t top;
   if (!find_top(u, 1, &top)) return false;
   if (index != data->memo.count || index >= data->pushes) {
@@ -163,7 +165,7 @@ static bool memo_put(unpickler *u, uint64_t index) {
 static bool memo_get(unpickler *u, size_t width) {
   uint64_t index;
   if (!read_number(u->in, width, &index)) return false;
-  return index < u->data->memo.count ? tree_push(u->data, u->data->memo.items[index])
+  return index < u->data->memo.count ? parsed_push(u->data, u->data->memo.items[index])
                                      : fail_corrupt(u->in, "a memo entry is missing");
 }
 
@@ -190,7 +192,7 @@ static bool refuse(input *in, int opcode) {
 }
 
 static bool execute(unpickler *u, int opcode) {
-  tree *data = u->data;
+  parsed *data = u->data;
   uint64_t number;
   size_t first;
   switch (opcode) {
@@ -200,8 +202,8 @@ static bool execute(unpickler *u, int opcode) {
 
     case OP_NONE:
     case OP_NEWTRUE:
-    case OP_NEWFALSE: return tree_push(data, TREE_OTHER);
-    case OP_BINFLOAT: return read_number(u->in, 8, &number) && tree_push(data, TREE_OTHER);
+    case OP_NEWFALSE: return parsed_push(data, PARSED_OTHER);
+    case OP_BINFLOAT: return read_number(u->in, 8, &number) && parsed_push(data, PARSED_OTHER);
     case OP_BININT1: return push_unsigned(u, 1);
     case OP_BININT2: return push_unsigned(u, 2);
     case OP_BININT: return push_signed(u, 4);
@@ -212,15 +214,15 @@ static bool execute(unpickler *u, int opcode) {
     case OP_BINUNICODE: return push_string(u, 4);
     case OP_BINUNICODE8: return push_string(u, 8);
 
-    case OP_EMPTY_DICT: return tree_push_empty(data, TREE_DICT);
+    case OP_EMPTY_DICT: return parsed_push_empty(data, PARSED_DICT);
     case OP_EMPTY_LIST:
     case OP_EMPTY_SET:
-    case OP_EMPTY_TUPLE: return tree_push_empty(data, TREE_LIST);
-    case OP_APPEND: return find_top(u, 1, &first) && fill(u, TREE_LIST, first);
+    case OP_EMPTY_TUPLE: return parsed_push_empty(data, PARSED_LIST);
+    case OP_APPEND: return find_top(u, 1, &first) && fill(u, PARSED_LIST, first);
     case OP_APPENDS:
-    case OP_ADDITEMS: return pop_mark(u, &first) && fill(u, TREE_LIST, first);
-    case OP_SETITEM: return find_top(u, 2, &first) && fill(u, TREE_DICT, first);
-    case OP_SETITEMS: return pop_mark(u, &first) && fill(u, TREE_DICT, first);
+    case OP_ADDITEMS: return pop_mark(u, &first) && fill(u, PARSED_LIST, first);
+    case OP_SETITEM: return find_top(u, 2, &first) && fill(u, PARSED_DICT, first);
+    case OP_SETITEMS: return pop_mark(u, &first) && fill(u, PARSED_DICT, first);
     case OP_TUPLE1:
     case OP_TUPLE2:
     case OP_TUPLE3:
@@ -237,7 +239,7 @@ static bool execute(unpickler *u, int opcode) {
   }
 }
 
-bool pickle_parse(tree *data, tree_value *root) {
+bool pickle_parse(parsed *data, parsed_value *root) {
   unpickler u = {.data = data, .in = data->in};
   u.in->place = "byte";
   for (;;) {
@@ -248,6 +250,8 @@ bool pickle_parse(tree *data, tree_value *root) {
   }
   if (u.mark_count || data->stack.count != 1) return fail_corrupt(u.in, "it holds no single value");
   *root = data->stack.items[0];
+  free(data->memo.items);
+  memset(&data->memo, 0, sizeof data->memo);
   /* Reading on to the end also checks gzip's checksum. */
   return input_peek(u.in) == INPUT_END
              ? !u.in->failed

@@ -3,17 +3,17 @@
 #define CLI_TRACE_READERS_H
 
 #include "cli/trace/builder.h"
+#include "cli/trace/parsed.h"
 #include "cli/trace/table.h"
-#include "cli/trace/tree.h"
 
 /* Tables: each call takes the current row. */
 extern const table_layout trace_rows_layout, rmm_rows_layout;
 bool trace_rows_read(builder *build, table *rows);
 bool rmm_rows_read(builder *build, table *rows);
 
-/* Snapshots: the file is parsed into a tree, which is then read. */
-bool pickle_parse(tree *data, tree_value *root);
-bool json_parse(tree *data, tree_value *root);
-bool snapshot_read(builder *build, const tree *data, tree_value root);
+/* Snapshots: the file is parsed whole, and then read. */
+bool pickle_parse(parsed *data, parsed_value *root);
+bool json_parse(parsed *data, parsed_value *root);
+bool snapshot_read(builder *build, const parsed *data, parsed_value root);
 
 #endif

@@ -32,7 +32,7 @@ static const char *const ACTION_NAMES[ACTION_OTHER] = {
 typedef struct snapshot_reader {
   builder *build;
   input *in;
-  const tree *data;
+  const parsed *data;
   size_t visits_left;
   uint32_t *tag_of_frames; /* by a list's index: its tag plus one, once known */
   char place[TRACE_LABEL_SIZE + 32];
@@ -47,9 +47,10 @@ typedef struct snapshot_reader {
 /* ---- Members ---- */
 
 /* A pickle may name one list many times, which would let a small file take for ever. */
-static bool get_list(snapshot_reader *reader, tree_value list, const char *name, tree_list *out) {
-  *out = tree_items(reader->data, list);
-  if (tree_kind_of(list) != TREE_LIST) {
+static bool get_list(snapshot_reader *reader, parsed_value list, const char *name,
+                     parsed_list *out) {
+  *out = parsed_items(reader->data, list);
+  if (parsed_kind_of(list) != PARSED_LIST) {
     return input_fail(reader->in, "'%s' is missing, or is not a list", name);
   }
   if (out->count > reader->visits_left) {
@@ -59,25 +60,27 @@ static bool get_list(snapshot_reader *reader, tree_value list, const char *name,
   return true;
 }
 
-static bool get_number(snapshot_reader *reader, tree_value dict, tree_key key, uint64_t *out) {
+static bool get_number(snapshot_reader *reader, parsed_value dict, parsed_key key, uint64_t *out) {
   *out = 0;
-  return tree_number(reader->data, tree_get(reader->data, dict, key), out) ||
+  return parsed_number(reader->data, parsed_get(reader->data, dict, key), out) ||
          input_fail(reader->in, "'%s' is missing, or is not a whole number from 0 to 2^64-1",
-                    tree_key_name(key));
+                    parsed_key_name(key));
 }
 
 /* Leaves `*out` alone if the member is absent. */
-static bool get_optional(snapshot_reader *reader, tree_value dict, tree_key key, uint64_t *out) {
-  return tree_get(reader->data, dict, key) == TREE_ABSENT || get_number(reader, dict, key, out);
+static bool get_optional(snapshot_reader *reader, parsed_value dict, parsed_key key,
+                         uint64_t *out) {
+  return parsed_get(reader->data, dict, key) == PARSED_ABSENT || get_number(reader, dict, key, out);
 }
 
-static bool get_string(snapshot_reader *reader, tree_value dict, tree_key key, const char **out) {
-  *out = tree_string(reader->data, tree_get(reader->data, dict, key));
-  if (!*out) input_fail(reader->in, "'%s' is missing, or is not text", tree_key_name(key));
+static bool get_string(snapshot_reader *reader, parsed_value dict, parsed_key key,
+                       const char **out) {
+  *out = parsed_string(reader->data, parsed_get(reader->data, dict, key));
+  if (!*out) input_fail(reader->in, "'%s' is missing, or is not text", parsed_key_name(key));
   return *out;
 }
 
-static bool get_action(snapshot_reader *reader, tree_value event, action *out) {
+static bool get_action(snapshot_reader *reader, parsed_value event, action *out) {
   const char *name;
   if (!get_string(reader, event, KEY_ACTION, &name)) return false;
   for (*out = 0; *out < ACTION_OTHER && strcmp(name, ACTION_NAMES[*out]) != 0;) ++*out;
@@ -85,7 +88,7 @@ static bool get_action(snapshot_reader *reader, tree_value event, action *out) {
 }
 
 /* `index` stands in for a missing "device". */
-static bool get_device(snapshot_reader *reader, tree_value dict, uint64_t index, uint32_t *out) {
+static bool get_device(snapshot_reader *reader, parsed_value dict, uint64_t index, uint32_t *out) {
   uint64_t type = WEIR_CUDA;
   if (!get_optional(reader, dict, KEY_DEVICE_TYPE, &type) ||
       !get_optional(reader, dict, KEY_DEVICE, &index)) {
@@ -101,11 +104,11 @@ static bool get_device(snapshot_reader *reader, tree_value dict, uint64_t index,
   return builder_device(reader->build, label, strlen(label), out);
 }
 
-static bool get_tag(snapshot_reader *reader, tree_value dict, uint32_t *tag) {
-  const tree_value frames = tree_get(reader->data, dict, KEY_FRAMES);
+static bool get_tag(snapshot_reader *reader, parsed_value dict, uint32_t *tag) {
+  const parsed_value frames = parsed_get(reader->data, dict, KEY_FRAMES);
   *tag = 0;
-  if (!reader->tag_of_frames || tree_kind_of(frames) != TREE_LIST) return true;
-  uint32_t *known = &reader->tag_of_frames[tree_index_of(frames)];
+  if (!reader->tag_of_frames || parsed_kind_of(frames) != PARSED_LIST) return true;
+  uint32_t *known = &reader->tag_of_frames[parsed_index_of(frames)];
   if (!*known) {
     char text[FRAMES_TEXT_SIZE];
     if (!builder_tag(reader->build, text, frames_text(reader->data, frames, text), tag))
@@ -117,7 +120,7 @@ static bool get_tag(snapshot_reader *reader, tree_value dict, uint32_t *tag) {
 }
 
 /* `stream` stands in for a missing "stream". */
-static bool get_request(snapshot_reader *reader, tree_value dict, uint64_t stream,
+static bool get_request(snapshot_reader *reader, parsed_value dict, uint64_t stream,
                         block_request *out) {
   *out = (block_request){0};
   return get_number(reader, dict, KEY_SIZE, &out->bytes) &&
@@ -127,7 +130,7 @@ static bool get_request(snapshot_reader *reader, tree_value dict, uint64_t strea
 
 /* ---- History ---- */
 
-static bool read_block_event(snapshot_reader *reader, tree_value event, action what) {
+static bool read_block_event(snapshot_reader *reader, parsed_value event, action what) {
   builder *build = reader->build;
   uint64_t address;
   block_request request;
@@ -142,7 +145,7 @@ static bool read_block_event(snapshot_reader *reader, tree_value event, action w
                              : builder_free(build, address));
 }
 
-static bool read_event(snapshot_reader *reader, tree_value event) {
+static bool read_event(snapshot_reader *reader, parsed_value event) {
   action what;
   if (!get_action(reader, event, &what)) return false;
   if (what == ACTION_ALLOC || what == ACTION_USE || what == reader->ends_block) {
@@ -163,7 +166,7 @@ static bool read_event(snapshot_reader *reader, tree_value event) {
 
 /* PyTorch does not say which other streams used a block, only when they were done with it. So
  * there a block lasts until its free completes, if the history was told to keep such events. */
-static bool choose_ending(snapshot_reader *reader, tree_list events) {
+static bool choose_ending(snapshot_reader *reader, parsed_list events) {
   reader->ends_block = ACTION_FREE_REQUESTED;
   if (reader->build->out->format == TRACE_WEIR_SNAPSHOT) return true;
   for (size_t i = 0; i < events.count; i++) {
@@ -178,7 +181,7 @@ static bool choose_ending(snapshot_reader *reader, tree_list events) {
   return true;
 }
 
-static bool read_history(snapshot_reader *reader, tree_list events) {
+static bool read_history(snapshot_reader *reader, parsed_list events) {
   snprintf(reader->place, sizeof reader->place, "%s, event",
            reader->build->out->devices[reader->device].label);
   reader->in->place = reader->place;
@@ -194,7 +197,7 @@ static bool read_history(snapshot_reader *reader, tree_list events) {
 /* ---- The final state ---- */
 
 /* Blocks tile their segment, which places those that do not give an address. */
-static bool read_block(snapshot_reader *reader, tree_value block, uint64_t stream,
+static bool read_block(snapshot_reader *reader, parsed_value block, uint64_t stream,
                        uint64_t *address) {
   const char *state;
   block_request request;
@@ -213,20 +216,20 @@ static bool read_block(snapshot_reader *reader, tree_value block, uint64_t strea
                    builder_assume_live(reader->build, start, request));
 }
 
-static bool is_private(const tree *data, tree_value segment) {
-  const tree_list id = tree_items(data, tree_get(data, segment, KEY_SEGMENT_POOL_ID));
+static bool is_private(const parsed *data, parsed_value segment) {
+  const parsed_list id = parsed_items(data, parsed_get(data, segment, KEY_SEGMENT_POOL_ID));
   uint64_t part = 0;
-  for (size_t i = 0; i < id.count && i < 2 && !part; i++) tree_number(data, id.at[i], &part);
+  for (size_t i = 0; i < id.count && i < 2 && !part; i++) parsed_number(data, id.at[i], &part);
   return part;
 }
 
-static bool read_segment(snapshot_reader *reader, tree_value segment, uint64_t *reserved) {
+static bool read_segment(snapshot_reader *reader, parsed_value segment, uint64_t *reserved) {
   uint64_t address, size, stream = 0;
-  tree_list blocks;
+  parsed_list blocks;
   if (!get_number(reader, segment, KEY_ADDRESS, &address) ||
       !get_number(reader, segment, KEY_TOTAL_SIZE, &size) ||
       !get_optional(reader, segment, KEY_STREAM, &stream) ||
-      !get_list(reader, tree_get(reader->data, segment, KEY_BLOCKS), "blocks", &blocks)) {
+      !get_list(reader, parsed_get(reader->data, segment, KEY_BLOCKS), "blocks", &blocks)) {
     return false;
   }
   *reserved += size;
@@ -239,7 +242,7 @@ static bool read_segment(snapshot_reader *reader, tree_value segment, uint64_t *
 
 /* ---- Devices ---- */
 
-static bool read_device(snapshot_reader *reader, tree_list events, tree_list segments) {
+static bool read_device(snapshot_reader *reader, parsed_list events, parsed_list segments) {
   if (!read_history(reader, events)) return false;
   uint64_t reserved = 0;
   reader->in->place = "segment";
@@ -266,10 +269,10 @@ static bool fail_without_history(snapshot_reader *reader) {
 }
 
 /* Sorts the histories by device. */
-static bool find_histories(snapshot_reader *reader, tree_value root, tree_list *of_device) {
-  const tree_value all = tree_get(reader->data, root, KEY_DEVICE_TRACES);
-  tree_list histories = {0}, events;
-  if (all != TREE_ABSENT && !get_list(reader, all, "device_traces", &histories)) return false;
+static bool find_histories(snapshot_reader *reader, parsed_value root, parsed_list *of_device) {
+  const parsed_value all = parsed_get(reader->data, root, KEY_DEVICE_TRACES);
+  parsed_list histories = {0}, events;
+  if (all != PARSED_ABSENT && !get_list(reader, all, "device_traces", &histories)) return false;
   reader->in->place = "device_traces item";
   for (size_t i = 0; i < histories.count; i++) {
     reader->in->position = i;
@@ -283,10 +286,10 @@ static bool find_histories(snapshot_reader *reader, tree_value root, tree_list *
   return reader->build->out->device_count || fail_without_history(reader);
 }
 
-static bool read_root(snapshot_reader *reader, tree_value root) {
-  const tree *data = reader->data;
+static bool read_root(snapshot_reader *reader, parsed_value root) {
+  const parsed *data = reader->data;
   trace *out = reader->build->out;
-  if (tree_get(data, root, KEY_WEIR_SNAPSHOT) != TREE_ABSENT) {
+  if (parsed_get(data, root, KEY_WEIR_SNAPSHOT) != PARSED_ABSENT) {
     out->format = TRACE_WEIR_SNAPSHOT;
     uint64_t version;
     if (!get_number(reader, root, KEY_WEIR_SNAPSHOT, &version)) return false;
@@ -298,14 +301,14 @@ static bool read_root(snapshot_reader *reader, tree_value root) {
     }
   }
   /* torch.cuda.memory_snapshot() gives the segments alone. */
-  const tree_list bare = tree_items(data, root);
-  if (bare.count && tree_get(data, bare.at[0], KEY_BLOCKS)) return fail_without_history(reader);
-  if (tree_get(data, root, KEY_SEGMENTS) == TREE_ABSENT) {
+  const parsed_list bare = parsed_items(data, root);
+  if (bare.count && parsed_get(data, bare.at[0], KEY_BLOCKS)) return fail_without_history(reader);
+  if (parsed_get(data, root, KEY_SEGMENTS) == PARSED_ABSENT) {
     return input_fail(reader->in, "not a memory snapshot: it has no 'segments'");
   }
 
-  tree_list segments, histories[TRACE_MAX_DEVICES] = {0};
-  if (!get_list(reader, tree_get(data, root, KEY_SEGMENTS), "segments", &segments) ||
+  parsed_list segments, histories[TRACE_MAX_DEVICES] = {0};
+  if (!get_list(reader, parsed_get(data, root, KEY_SEGMENTS), "segments", &segments) ||
       !find_histories(reader, root, histories)) {
     return false;
   }
@@ -316,7 +319,7 @@ static bool read_root(snapshot_reader *reader, tree_value root) {
   return true;
 }
 
-bool snapshot_read(builder *build, const tree *data, tree_value root) {
+bool snapshot_read(builder *build, const parsed *data, parsed_value root) {
   snapshot_reader reader = {
       .build = build, .in = build->in, .data = data, .visits_left = 2 * data->values.count};
   build->out->format = TRACE_PYTORCH_SNAPSHOT;

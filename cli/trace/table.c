@@ -17,6 +17,18 @@ static int shown(cell value) {
 
 /* ---- Lines and cells ---- */
 
+/* Or `end`. It looks a little way at a time, since a file may have no LF at all. */
+static const unsigned char *find_line_break(const unsigned char *at, const unsigned char *end) {
+  enum { STRIDE = 256 };
+  for (size_t length; at < end; at += length) {
+    length = end - at < STRIDE ? (size_t)(end - at) : STRIDE;
+    const unsigned char *lf = memchr(at, '\n', length);
+    const unsigned char *cr = memchr(at, '\r', lf ? (size_t)(lf - at) : length);
+    if (cr || lf) return cr ? cr : lf;
+  }
+  return end;
+}
+
 /* Appends a line, which ends in LF, CRLF or CR, to `row`. False if there is none. */
 static bool append_line(table *rows) {
   input *in = rows->in;
@@ -24,8 +36,7 @@ static bool append_line(table *rows) {
   rows->lines++;
   rows->row_ended = false;
   while (!rows->row_ended && input_peek(in) != INPUT_END) {
-    const unsigned char *stop = in->next;
-    while (stop < in->end && (*stop > '\r' || (*stop != '\n' && *stop != '\r'))) stop++;
+    const unsigned char *stop = find_line_break(in->next, in->end);
     const size_t length = (size_t)(stop - in->next);
     if (rows->row.count + length > LIMIT_TEXT_BYTES) {
       return input_fail(in, "the row is longer than the limit of 1 MiB");
@@ -78,7 +89,7 @@ static split_result split(table *rows, char delimiter) {
       }
       value = (cell){start + 1, (size_t)(quote - start - 1), true};
     }
-    rows->cells.items[rows->cells.count++] = value.length ? cell_trim(value) : value;
+    rows->cells.items[rows->cells.count++] = cell_trim(value);
     if (at == end) return SPLIT_DONE;
   }
   return SPLIT_WIDE;

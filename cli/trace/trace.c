@@ -66,12 +66,12 @@ static bool read_table(builder *build) {
   return !build->in->failed;
 }
 
-static bool read_snapshot(builder *build, bool (*parse)(tree *data, tree_value *root)) {
-  tree data;
-  tree_value root;
+static bool read_snapshot(builder *build, bool (*parse)(parsed *data, parsed_value *root)) {
+  parsed data;
+  parsed_value root;
   const bool ok =
-      tree_init(&data, build->in) && parse(&data, &root) && snapshot_read(build, &data, root);
-  tree_destroy(&data);
+      parsed_init(&data, build->in) && parse(&data, &root) && snapshot_read(build, &data, root);
+  parsed_destroy(&data);
   return ok;
 }
 

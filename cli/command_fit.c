@@ -1,0 +1,76 @@
+/* Searches for the smallest simulated device on which a recording completes. */
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/summary.h"
+
+/* Sizes are tried in units of the driver's smallest chunk. */
+enum { UNIT = 2 << 20 };
+
+typedef struct search {
+  const job *work;
+  size_t too_small, enough; /* in units; `enough` is 0 until a replay completes */
+  replay_result best, latest;
+} search;
+
+/* Narrows the search. False, once it has said why, on any failure but a full device. */
+static bool try_size(search *state, size_t units) {
+  target_settings settings = state->work->arguments.target;
+  settings.capacity = units * UNIT;
+  /* Each attempt would overwrite these files. */
+  *settings.options.trace_file = *settings.options.oom_snapshot_file = '\0';
+  char label[64];
+  snprintf(label, sizeof label, "trying %s MiB", console_count(settings.capacity >> 20).text);
+  replay_result *result = &state->latest;
+  if (!replay_run(&state->work->recording, &settings, &(replay_hooks){.progress_label = label},
+                  result)) {
+    return false;
+  }
+  if (result->out_of_memory) {
+    state->too_small = units;
+    return true;
+  }
+  state->enough = units;
+  state->best = *result;
+  return !*result->failure || console_fail("%s: %s", state->work->name, result->failure);
+}
+
+/* The answer is seldom far above the peak of live bytes, so stride away from that, then bisect. */
+static bool find_size(search *state, uint64_t peak_live) {
+  enum { HOPELESS_RATIO = 16, HOPELESS_MARGIN = 512 };
+  state->too_small = (peak_live - 1) / UNIT;
+  const size_t hopeless = HOPELESS_RATIO * state->too_small + HOPELESS_MARGIN;
+  for (size_t stride = 1; !state->enough; stride *= 2) {
+    if (state->too_small > hopeless) {
+      return console_fail("%s does not complete on any device up to %s: %s", state->work->name,
+                          console_size(state->too_small * UNIT).text, state->latest.failure);
+    }
+    if (!try_size(state, state->too_small + stride)) return false;
+  }
+  while (state->enough - state->too_small > 1) {
+    if (!try_size(state, (state->too_small + state->enough) / 2)) return false;
+  }
+  return true;
+}
+
+bool command_fit(const job *work) {
+  uint64_t peak_live = 0;
+  for (size_t i = 0; i < work->recording.device_count; i++) {
+    const trace_device *device = &work->recording.devices[i];
+    if (device->memory == TRACE_GPU && device->peak_live > peak_live) peak_live = device->peak_live;
+  }
+  if (!peak_live) return console_fail("%s allocates nothing on a GPU", work->name);
+
+  search state = {.work = work};
+  if (!find_size(&state, peak_live)) return false;
+  const size_t capacity = state.enough * UNIT;
+  if (work->arguments.json) {
+    summary_print_json(work, &state.best, capacity);
+    return true;
+  }
+  summary_print_text(work, &state.best, capacity);
+  printf("\nIt fits in %s (--capacity %zuMiB), %.1f%% above its peak of live bytes.\n",
+         console_size(capacity).text, capacity >> 20,
+         100 * ((double)capacity / (double)peak_live - 1));
+  puts("A real GPU needs room for its CUDA context and libraries as well.");
+  return true;
+}

@@ -1,0 +1,64 @@
+#include "cli/load.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cli/console.h"
+#include "cli/embedded.h"
+
+static void show_progress(void *user, uint64_t done, uint64_t total) {
+  (void)user;
+  console_progress("reading", done, total);
+}
+
+static bool read_sample(job *work, const trace_options *options, char error[TRACE_ERROR_SIZE]) {
+  const int file = memfd_create("sample", MFD_CLOEXEC);
+  bool ok = file >= 0 && pwrite(file, embedded_sample.bytes, embedded_sample.size, 0) ==
+                             (ssize_t)embedded_sample.size;
+  if (!ok) snprintf(error, TRACE_ERROR_SIZE, "cannot open the sample: %s", strerror(errno));
+  ok = ok && trace_read(file, work->name, options, &work->recording, error);
+  if (file >= 0) close(file);
+  return ok;
+}
+
+static void warn_of_gaps(const job *work) {
+  const trace *recording = &work->recording;
+  if (recording->cut_short) {
+    console_warn("%s:%" PRIu64 ": the file was cut short here; replaying up to the cut", work->name,
+                 recording->last_line);
+  }
+  if (recording->failed_requests && !work->arguments.retry_failed) {
+    console_warn(
+        "%s: requests that failed in the recording are left out: %zu, of up to %s. "
+        "--retry-failed makes them too",
+        work->name, recording->failed_requests, console_size(recording->largest_failure).text);
+  }
+  if (recording->earlier_blocks && recording->format == TRACE_RMM_LOG) {
+    console_warn("%s: blocks that are freed but never allocated count as live from the start: %zu",
+                 work->name, recording->earlier_blocks);
+  }
+  if (recording->private_bytes) {
+    console_warn(
+        "%s: %s is in private pools, as of CUDA graphs. The replay shares that memory with "
+        "the rest, so the program may need more",
+        work->name, console_size(recording->private_bytes).text);
+  }
+}
+
+bool load_recording(job *work, bool keep_tags) {
+  const char *file = work->arguments.file;
+  const trace_options options = {.keep_tags = keep_tags,
+                                 .retry_failed = work->arguments.retry_failed,
+                                 .progress = show_progress};
+  char error[TRACE_ERROR_SIZE];
+  work->name = !file ? "resnet50_train (sample)" : strcmp(file, "-") == 0 ? "standard input" : file;
+  if (!(file ? trace_load(file, &options, &work->recording, error)
+             : read_sample(work, &options, error))) {
+    return console_fail("%s", error);
+  }
+  warn_of_gaps(work);
+  return true;
+}

@@ -1,0 +1,158 @@
+#include "cli/replay.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "cli/console.h"
+#include "cli/workload.h"
+#include "sim/sim.h"
+#include "weir/backend.h"
+#include "weir/snapshot.h"
+
+enum { EVENTS_PER_PROGRESS = 1 << 13 };
+
+typedef struct replayer {
+  const trace *recording;
+  const replay_hooks *hooks;
+  replay_result *result;
+  target on;
+  void **pointers; /* by slot */
+  bool plays_work; /* without it, streams are always idle */
+  workload work;
+} replayer;
+
+static weir_status play_work(replayer *player, const trace_event *event) {
+  return !player->plays_work || workload_play(&player->work, event, player->pointers[event->slot])
+             ? WEIR_OK
+             : weir_fail(WEIR_ERROR_HOST_MEMORY, "not enough host memory");
+}
+
+static weir_status play_step(replayer *player) {
+  const weir_status status = target_synchronize(&player->on);
+  if (status) return status;
+  player->result->steps++;
+  return *player->on.settings->options.trace_file ? weir_trace_step(player->on.allocator) : WEIR_OK;
+}
+
+static weir_status play_block_event(replayer *player, size_t index) {
+  const trace_event *event = &player->recording->events[index];
+  const target_stream *stream = &player->on.streams[event->stream];
+  weir_device *handle = player->on.devices[stream->device].handle;
+  replay_device *device = &player->result->devices[stream->device];
+  void **pointer = &player->pointers[event->slot];
+  weir_status status;
+  if (event->op == TRACE_ALLOC) {
+    if ((status = weir_alloc(handle, event->bytes, stream->handle, pointer))) return status;
+    if ((status = play_work(player, event))) return status;
+    device->live += event->bytes;
+    if (device->live > device->peak_live) device->peak_live = device->live;
+  } else {
+    if ((status = play_work(player, event))) return status;
+    if (event->op == TRACE_USE) return weir_record_stream(handle, *pointer, stream->handle);
+    if ((status = weir_free(player->on.allocator, *pointer))) return status;
+    device->live -= event->bytes;
+  }
+  player->result->operations++;
+  if (player->hooks->observe) {
+    const replay_moment moment = {index, stream->device, handle, *pointer, device->live};
+    player->hooks->observe(player->hooks->user, &moment);
+  }
+  return WEIR_OK;
+}
+
+static weir_status play(replayer *player) {
+  const trace *recording = player->recording;
+  for (size_t *index = &player->result->events; *index < recording->event_count; ++*index) {
+    if (*index % EVENTS_PER_PROGRESS == 0) {
+      console_progress(player->hooks->progress_label, *index, recording->event_count);
+    }
+    const trace_event *event = &recording->events[*index];
+    weir_status status = WEIR_OK;
+    if (event->op == TRACE_STEP) status = play_step(player);
+    if (event->bytes) status = play_block_event(player, *index);
+    if (status) return status;
+  }
+  return WEIR_OK;
+}
+
+static void describe_stop(const trace *recording, replay_result *result) {
+  char step[64] = "";
+  if (recording->step_count) snprintf(step, sizeof step, ", in step %zu", result->steps + 1);
+  snprintf(result->failure, sizeof result->failure, "stopped at event %s of %s%s: %s",
+           console_count(result->events + 1).text, console_count(recording->event_count).text, step,
+           weir_last_error());
+}
+
+static void collect(replayer *player) {
+  replay_result *result = player->result;
+  result->device_count = player->on.device_count;
+  for (size_t i = 0; i < result->device_count; i++) {
+    const target_device *used = &player->on.devices[i];
+    replay_device *device = &result->devices[i];
+    snprintf(device->label, sizeof device->label, "%s", used->label);
+    device->memory = used->memory;
+    device->recorded_reserved = used->recorded_reserved;
+    device->stats = (weir_stats)WEIR_STATS_INIT;
+    weir_memory_stats(used->handle, &device->stats);
+    result->memory_calls +=
+        (uint64_t)(device->stats.num_device_alloc + device->stats.num_device_free);
+  }
+  if (player->on.settings->kind != TARGET_SIM) return;
+  const sim_counters counters = sim_count(SIM_ALL_DEVICES);
+  result->memory_calls = counters.memory_calls;
+  result->all_calls = counters.calls;
+  result->driver_seconds = counters.driver_us / 1e6;
+  result->violations = sim_violations();
+}
+
+/* Trouble that does not stop the events. An unsafe reuse outranks any other failure. */
+static void look_for_trouble(replayer *player) {
+  replay_result *result = player->result;
+  weir_allocator *allocator = player->on.allocator;
+  const target_settings *settings = player->on.settings;
+  if (result->violations) {
+    result->out_of_memory = false;
+    snprintf(result->failure, sizeof result->failure,
+             "the simulator found %" PRIu64 " violations, which is a bug in weir. The first: %s",
+             result->violations, sim_first_violation());
+  } else if (!*result->failure && ((settings->check && weir_check(allocator)) ||
+                                   (*settings->options.trace_file && weir_trace_stop(allocator)))) {
+    snprintf(result->failure, sizeof result->failure, "%s", weir_last_error());
+  }
+}
+
+bool replay_run(const trace *recording, const target_settings *settings, const replay_hooks *hooks,
+                replay_result *out) {
+  *out = (replay_result){0};
+  replayer player = {.recording = recording,
+                     .hooks = hooks,
+                     .result = out,
+                     .pointers = calloc(recording->slot_count, sizeof(void *)),
+                     .plays_work = settings->check || settings->finish_at_steps};
+  const bool ready = target_open(&player.on, settings, recording) &&
+                     console_check_memory(player.pointers && workload_init(&player.work, &player.on,
+                                                                           recording->slot_count));
+  if (ready) {
+    const double start = console_seconds();
+    const weir_status status = play(&player);
+    out->seconds = console_seconds() - start;
+    out->out_of_memory = status == WEIR_ERROR_OUT_OF_MEMORY;
+    if (status) describe_stop(recording, out);
+    collect(&player);
+    look_for_trouble(&player);
+  }
+  console_progress_end();
+  target_close(&player.on);
+  workload_destroy(&player.work);
+  free(player.pointers);
+  return ready;
+}
+
+const replay_device *replay_busiest(const replay_result *result) {
+  const replay_device *best = result->devices;
+  for (const replay_device *other = best; other < result->devices + result->device_count; other++) {
+    const bool gpu = other->memory == TRACE_GPU;
+    if (gpu == (best->memory == TRACE_GPU) ? other->peak_live > best->peak_live : gpu) best = other;
+  }
+  return best;
+}

@@ -1,0 +1,48 @@
+/* What a recording is replayed on: a new allocator, with a device and a stream for each of the
+ * recording's. A call that returns false has said why. */
+#ifndef CLI_TARGET_H
+#define CLI_TARGET_H
+
+#include "cli/trace/trace.h"
+#include "weir/options.h"
+
+typedef enum target_kind { TARGET_SIM, TARGET_CUDA, TARGET_HOST } target_kind;
+
+typedef struct target_settings {
+  target_kind kind;
+  int first_gpu;   /* that TARGET_CUDA uses; the recording's other GPUs take the next ones */
+  size_t capacity; /* 0 leaves each device's own */
+  bool finish_at_steps, check;
+  weir_options options;
+} target_settings;
+
+typedef struct target_device {
+  weir_device *handle;
+  const char *label; /* the recording's, unless several of its devices share this one */
+  trace_memory memory;
+  int gpu; /* the index of the CUDA device that runs its streams */
+  uint64_t recorded_reserved;
+} target_device;
+
+typedef struct target_stream {
+  void *handle;
+  size_t device; /* indexes `devices` */
+} target_stream;
+
+typedef struct target {
+  const target_settings *settings;
+  weir_allocator *allocator;
+  target_device devices[TRACE_MAX_DEVICES]; /* in order of their labels */
+  size_t device_count;
+  target_stream *streams; /* one for each of the recording's */
+  size_t stream_count;
+} target;
+
+/* It keeps both pointers. Call target_close whether or not it works. */
+bool target_open(target *on, const target_settings *settings, const trace *recording);
+void target_close(target *on);
+
+/* Waits for all queued work. */
+weir_status target_synchronize(target *on);
+
+#endif

@@ -1,0 +1,378 @@
+// Runs the weir command as a user would.
+#include <gtest/gtest.h>
+#include <pty.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "sim/sim.h"
+#include "tests/cli/files.h"
+#include "weir/options.h"
+#include "weir/snapshot.h"
+
+namespace {
+
+using namespace std::string_literals;
+
+constexpr int64_t kMiB = 1 << 20;
+const char kVersion1[] = "tests/cli/fixtures/version1.csv";
+const char kPickle[] = "tests/cli/fixtures/pytorch.pickle";
+const char kOnDropIn[] = "LD_LIBRARY_PATH=sim WEIR_SIM=devices:3 ";
+
+struct Outcome {
+  int status;
+  std::string out, err;
+
+  // The first member of that name in the output, from `anchor` on.
+  int64_t Number(const std::string &key, const std::string &anchor = "") const {
+    const size_t at = out.find('"' + key + "\":", out.find(anchor));
+    EXPECT_NE(at, std::string::npos) << key << " is not in " << out.substr(0, 500) << err;
+    return at == std::string::npos ? -1 : std::stoll(out.substr(at + key.size() + 3, 24));
+  }
+};
+
+Outcome Shell(const std::string &line) {
+  const std::string out = TempPath("out"), err = TempPath("err");
+  const std::string script = "{ " + line + "; } </dev/null >" + out + " 2>" + err;
+  const char *const argv[] = {"sh", "-c", script.c_str(), nullptr};
+  pid_t child = 0;
+  int status = 0;
+  EXPECT_EQ(posix_spawnp(&child, "sh", nullptr, nullptr, const_cast<char **>(argv), environ), 0);
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, ReadFile(out), ReadFile(err)};
+}
+
+Outcome Expect(int status, const std::string &line) {
+  Outcome outcome = Shell(line);
+  EXPECT_EQ(outcome.status, status) << line << "\n" << outcome.err;
+  return outcome;
+}
+
+Outcome Json(const std::string &arguments) { return Expect(0, "./weir " + arguments + " --json"); }
+
+std::string Trace(const std::string &rows) {
+  return WriteTemp("trace.csv", "op,id,bytes,stream,device,tag\n" + rows);
+}
+
+// ---- The command line ----
+
+TEST(CommandLine, HelpAndVersionSucceed) {
+  EXPECT_EQ(Expect(0, "./weir --version").out, "weir " WEIR_VERSION "\n");
+  EXPECT_CONTAINS(Expect(0, "./weir --help").out, "selftest");
+  EXPECT_CONTAINS(Expect(0, "./weir replay --help").out, "--capacity SIZE");
+  EXPECT_EQ(Expect(0, "./weir fit -h").out.find("--capacity"), std::string::npos);
+  EXPECT_CONTAINS(Expect(0, "./weir selftest --help").out, "selftest");
+}
+
+TEST(CommandLine, MistakesGiveStatus2AndTheirCause) {
+  const char *const cases[][2] = {
+      {"", "usage: weir"},
+      {"play", "there is no command 'play'"},
+      {"replay", "replay needs a FILE"},
+      {"replay a b", "unexpected argument 'b'"},
+      {"replay a --sample", "unexpected argument 'a'"},
+      {"replay a --fast", "replay has no option --fast"},
+      {"replay a -o b", "replay has no option -o"},
+      {"fit a --capacity 1G", "fit has no option --capacity"},
+      {"replay a --json=yes", "--json takes no value"},
+      {"replay a --capacity", "--capacity needs a value"},
+      {"replay a --capacity lots", "not 'lots'"},
+      {"replay a --capacity 0", "a size above 0"},
+      {"replay a --capacity 1G,debug:true", "not '1G,debug:true'"},
+      {"replay a --device cuda:x", "--device must be sim, cuda:N or host"},
+      {"replay a --finish never", "--finish must be asked or steps"},
+      {"replay a --device host --check", "apply to --device sim alone"},
+  };
+  for (const auto &[arguments, cause] : cases) {
+    const Outcome outcome = Expect(2, "./weir "s + arguments);
+    EXPECT_CONTAINS(outcome.err, cause);
+    EXPECT_EQ(outcome.out, "");
+  }
+  EXPECT_CONTAINS(Expect(2, "WEIR_CONF=colour:red ./weir replay a").err, "colour");
+}
+
+TEST(CommandLine, TroubleWithFilesGivesStatus1) {
+  EXPECT_EQ(Expect(1, "./weir replay absent").err, "weir: absent: No such file or directory\n");
+  EXPECT_EQ(Expect(1, "./weir replay tests").err, "weir: tests: Is a directory\n");
+  EXPECT_CONTAINS(Expect(1, "./weir replay " + Trace("free,1\n")).err, "trace.csv:2: block 1");
+  EXPECT_CONTAINS(Expect(1, "./weir --help >/dev/full").err, "No space left");
+}
+
+TEST(CommandLine, PathsAreRelativeToWhereBazelRunWasTyped) {
+  Expect(0, "BUILD_WORKING_DIRECTORY=tests/cli/fixtures ./weir replay rmm.csv");
+}
+
+// ---- replay ----
+
+TEST(Replay, PrintsTheFiguresOfARealModel) {
+  const std::string text = Expect(0, "./weir replay traces/gpt2_large_train.csv.gz --stats").out;
+  for (const char *part : {"94,500 events", "48,338,825,576 bytes", "peak reserved",
+                           "live / reserved", "driver calls", "time per operation"}) {
+    EXPECT_CONTAINS(text, part);
+  }
+}
+
+TEST(Replay, JsonHasEveryStatsKeyAndAgreesWithThem) {
+  const Outcome json = Json("replay --sample");
+  for (size_t i = 0; weir_stats_key(i); i++) EXPECT_GE(json.Number(weir_stats_key(i)), -1);
+  EXPECT_EQ(json.Number("peak_live"), json.Number("requested_bytes.all.peak"));
+  EXPECT_EQ(json.Number("peak_reserved"), json.Number("reserved_bytes.all.peak"));
+  EXPECT_EQ(json.Number("operations"),
+            json.Number("allocation.all.allocated") + json.Number("allocation.all.freed"));
+  EXPECT_GT(json.Number("driver_calls"), 0);
+}
+
+TEST(Replay, KeepsDevicesApart) {
+  for (const char *mode : {"", " --check", " --check --finish steps"}) {
+    const Outcome json = Json("replay "s + kVersion1 + mode);
+    EXPECT_EQ(json.Number("peak_live"), 64 * kMiB + 8192);
+    EXPECT_EQ(json.Number("peak_live", "cuda:1"), 32 * kMiB);
+    EXPECT_EQ(json.Number("peak_live", "pinned:0"), 1000000);
+    EXPECT_EQ(json.Number("peak_live", "host:0"), 512);
+  }
+}
+
+TEST(Replay, OnTheHostAllDevicesShareOne) {
+  const Outcome json = Json("replay --device host "s + kVersion1);
+  EXPECT_CONTAINS(json.out, "\"label\":\"host:0\"");
+  EXPECT_EQ(json.Number("peak_live"), 96 * kMiB + 4096 + 1000000 + 512);
+}
+
+TEST(Replay, OnADriverUsesTheNamedGpuAndThoseAfterIt) {
+  const std::string replay = kOnDropIn + "./weir replay --json "s + kVersion1;
+  EXPECT_EQ(Expect(0, replay + " --device cuda:1").Number("peak_live", "cuda:1"), 32 * kMiB);
+  EXPECT_CONTAINS(Expect(1, replay + " --device cuda:2").err, "3");
+}
+
+TEST(Replay, AFullDeviceIsExplainedOnEveryTarget) {
+  const std::string file = Trace("alloc,1,33554432\nstep\nalloc,2,67108864\n");
+  for (const char *device : {"sim", "host", "cuda:0"}) {
+    const Outcome outcome = Expect(
+        1, kOnDropIn + "./weir replay --json --capacity 80MiB --device "s + device + " " + file);
+    EXPECT_CONTAINS(outcome.err, "stopped at event 3 of 3, in step 2: ");
+    EXPECT_CONTAINS(outcome.out, "\"completed\":false,\"out_of_memory\":true");
+    EXPECT_EQ(outcome.Number("num_ooms"), 1);
+  }
+}
+
+TEST(Replay, EmptyBlocksAreNoWork) {
+  const std::string file = Trace("alloc,1,0\nuse,1,,1\nfree,1\nalloc,2,8\n");
+  EXPECT_EQ(Json("replay --check " + file).Number("operations"), 1);
+}
+
+TEST(Replay, WorkThatFinishesAtStepsHoldsMemoryUntilThen) {
+  const std::string first = "alloc,1,268435456,0\nuse,1,,1\nfree,1\n",
+                    second = "alloc,2,268435456,0\n";
+  const auto reserved = [](const std::string &rows, const std::string &flags) {
+    return Json("replay " + flags + " " + Trace(rows)).Number("peak_reserved") / (256 * kMiB);
+  };
+  const std::string stepped = first + "step\n" + second;
+  for (const std::string &check : {""s, " --check"s}) {
+    EXPECT_EQ(reserved(first + second, "--finish asked" + check), 1);
+    EXPECT_EQ(reserved(first + second, "--finish steps" + check), 2);
+    EXPECT_EQ(reserved(stepped, "--finish steps" + check), 1);
+  }
+}
+
+TEST(Replay, ThreeLaggingStreamsOfARealModelAreSafe) {
+  const Outcome json = Json("replay traces/llama7b_fsdp.csv.gz --check --finish steps");
+  EXPECT_EQ(json.Number("violations"), 0);
+}
+
+TEST(Replay, HonoursWeirConf) {
+  const std::string replay = " ./weir replay "s + kVersion1;
+  Expect(1, "WEIR_CONF=memory_limit:16M" + replay);
+  Expect(0, "WEIR_CONF=debug:true" + replay);
+  Expect(1, "WEIR_CONF=trace_file:/dev/full" + replay);
+}
+
+TEST(Replay, ShowsWhatPyTorchReserved) {
+  const Outcome outcome = Expect(0, "gzip -c <"s + kPickle + " | ./weir replay -");
+  EXPECT_CONTAINS(outcome.out, "standard input: PyTorch snapshot");
+  EXPECT_CONTAINS(outcome.out, "PyTorch reserved      50.00 MiB");
+  EXPECT_EQ(Json("replay "s + kPickle).Number("recorded_peak_reserved"), 50 * kMiB);
+}
+
+TEST(Replay, LeavesOutFailedRequestsUnlessAsked) {
+  const std::string replay = "replay tests/cli/fixtures/rmm.csv";
+  EXPECT_CONTAINS(Json(replay).err, "left out: 1, of up to 128.00 GiB");
+  EXPECT_GT(Json(replay + " --retry-failed --capacity 200G").Number("peak_live"), 128LL << 30);
+}
+
+TEST(Replay, WarnsOfACutAndSucceeds) {
+  const Outcome outcome = Expect(0, "head -c 120 "s + kVersion1 + " | ./weir replay - --json");
+  EXPECT_CONTAINS(outcome.err, "weir: warning: standard input:4: the file was cut short");
+  EXPECT_EQ(outcome.Number("peak_live"), 64 * kMiB);
+}
+
+TEST(Replay, DrawsProgressOnATerminalAlone) {
+  int terminal = -1, user = -1;
+  ASSERT_EQ(openpty(&user, &terminal, nullptr, nullptr, nullptr), 0);
+  // The comments overfill the pipe, so the command is reading by the time of the pause.
+  const std::string file = Trace(Repeat("# padding\n", 30000));
+  const std::string slow = "{ cat " + file + "; sleep 0.3; echo alloc,1,8; } | ./weir replay -";
+  EXPECT_EQ(Expect(0, slow).err, "");
+  Expect(0, slow + " 2>" + ttyname(terminal));
+  close(terminal);
+  char drawn[4096] = "";
+  EXPECT_GT(read(user, drawn, sizeof drawn - 1), 0);
+  EXPECT_CONTAINS(drawn, "\rreading ");
+  close(user);
+}
+
+// ---- fit ----
+
+TEST(Fit, GivesASizeThatCompletesWhereTheNextSmallerDoesNot) {
+  // The small blocks that stay keep the freed ones between them from being put together.
+  std::string rows;
+  for (int id = 0; id < 200; id++) rows += "alloc," + std::to_string(id) + ",500000\n";
+  for (int id = 0; id < 200; id += 2) rows += "free," + std::to_string(id) + "\n";
+  const std::string file = Trace(rows + "alloc,0,50000000\n");
+  const Outcome json = Json("fit " + file);
+  const int64_t capacity = json.Number("capacity");
+  EXPECT_GT(capacity, json.Number("peak_live") + 32 * kMiB);
+  Expect(0, "./weir replay " + file + " --capacity " + std::to_string(capacity));
+  Expect(1, "./weir replay " + file + " --capacity " + std::to_string(capacity - 2 * kMiB));
+  EXPECT_CONTAINS(Expect(0, "./weir fit " + file).out,
+                  "--capacity " + std::to_string(capacity / kMiB) + "MiB");
+}
+
+TEST(Fit, GoesBeyondTheDefaultCapacity) {
+  EXPECT_EQ(Json("fit " + Trace("alloc,1,214748364800\n")).Number("capacity"), 200LL << 30);
+}
+
+TEST(Fit, SaysWhyNothingFits) {
+  EXPECT_CONTAINS(Expect(1, "WEIR_CONF=memory_limit:16M ./weir fit "s + kVersion1).err,
+                  "does not complete on any device");
+  EXPECT_CONTAINS(Expect(1, "./weir fit " + Trace("alloc,1,8,0,host:0\n")).err, "nothing on a GPU");
+}
+
+// ---- report ----
+
+TEST(Report, AccountsForEveryWastedByte) {
+  const std::string rows = "alloc,1,1000\nalloc,2,67108864\nuse,2,,1\nfree,2\nalloc,3,134217728\n";
+  const Outcome page = Expect(0, "./weir report --finish steps -o - " + Trace(rows));
+  EXPECT_EQ(page.Number("rounding"), 24);
+  EXPECT_EQ(page.Number("pending"), 64 * kMiB);
+  EXPECT_EQ(page.Number("peakEvent"), 4);
+  int64_t waste = 0;
+  for (const char *cause : {"rounding", "pending", "smallFree", "largestFree", "scatteredFree"}) {
+    waste += page.Number(cause);
+  }
+  EXPECT_EQ(waste, page.Number("peakReserved") - page.Number("peakLive"));
+}
+
+TEST(Report, KeepsMarkupInTagsFromThePage) {
+  const std::string file = Trace("alloc,1,8,0,,\"</script><!--/* page.js */\\\xff\"\n");
+  EXPECT_CONTAINS(Expect(0, "./weir report -o - " + file).out,
+                  "\"\\u003c/script\\u003e\\u003c!--/* page.js */\\u005c\xef\xbf\xbd\"");
+}
+
+TEST(Report, IsWrittenEvenIfTheDeviceFills) {
+  const std::string page = TempPath("page.html");
+  Expect(1, "./weir report --capacity 48M -o " + page + " " + kVersion1);
+  EXPECT_CONTAINS(ReadFile(page), "\"failure\":\"stopped at event 1 of 13");
+}
+
+TEST(Report, RefusesToLoseData) {
+  const std::string file = Trace("alloc,1,8\n");
+  EXPECT_CONTAINS(Expect(1, "./weir report " + file + " -o " + file).err, "overwrite its input");
+  EXPECT_CONTAINS(Expect(1, "./weir report " + file + " -o /dev/full").err, "No space left");
+  EXPECT_CONTAINS(Expect(1, "./weir report " + file + " -o absent/x").err, "cannot write absent/x");
+}
+
+// ---- devices ----
+
+TEST(Devices, ListsWhatTheDriverHas) {
+  const std::string text = Expect(0, kOnDropIn + "./weir devices"s).out;
+  for (const char *part : {"host:0", "cuda:2      80.00 GiB", "pinned:0"})
+    EXPECT_CONTAINS(text, part);
+  EXPECT_EQ(Expect(0, kOnDropIn + "./weir devices --json"s).Number("capacity", "cuda:0"),
+            80LL << 30);
+  const Outcome none = Expect(0, "LD_LIBRARY_PATH=sim WEIR_SIM=devices:0 ./weir devices");
+  EXPECT_CONTAINS(none.out, "host:0");
+  EXPECT_EQ(none.out.find("cuda:"), std::string::npos);
+}
+
+// ---- What the library writes, the command replays ----
+
+class RoundTrip : public testing::Test {
+ protected:
+  void SetUp() override {
+    sim_config config = sim_defaults();
+    config.devices = 2;
+    sim_reset(&config);
+    weir_options options;
+    ASSERT_EQ(weir_options_init(&options), WEIR_OK);
+    options.cuda_entry = sim_entry();
+    ASSERT_EQ(weir_create(&options, &allocator_), WEIR_OK);
+    for (int i = 0; i < 2; i++)
+      ASSERT_EQ(weir_device_get(allocator_, WEIR_CUDA, i, &gpu_[i]), WEIR_OK);
+    Alloc(0, 10 * kMiB + 1, nullptr);
+    early_ = Alloc(0, 20 * kMiB, nullptr);
+  }
+
+  void TearDown() override {
+    weir_tag_set(nullptr);
+    weir_destroy(allocator_);
+  }
+
+  void *Alloc(int gpu, size_t size, void *stream) {
+    void *block = nullptr;
+    EXPECT_EQ(weir_alloc(gpu_[gpu], size, stream, &block), WEIR_OK);
+    return block;
+  }
+
+  void RunProgram() {
+    weir_tag_set("layer \"1\", forward");
+    void *stream = sim_stream_create(1), *shared = Alloc(0, 40 * kMiB, nullptr), *none = nullptr;
+    Alloc(1, 5 * kMiB, stream);
+    EXPECT_EQ(weir_record_stream(gpu_[1], shared, stream), WEIR_OK);
+    EXPECT_EQ(weir_record_stream(gpu_[1], early_, stream), WEIR_OK);
+    EXPECT_EQ(weir_free(allocator_, shared), WEIR_OK);
+    EXPECT_EQ(weir_free(allocator_, early_), WEIR_OK);
+    EXPECT_EQ(weir_alloc(gpu_[1], 1ULL << 40, stream, &none), WEIR_ERROR_OUT_OF_MEMORY);
+  }
+
+  static Outcome ExpectTheProgram(const std::string &file) {
+    Outcome json = Json("replay --check " + file);
+    EXPECT_EQ(json.Number("peak_live"), 70 * kMiB + 1);
+    EXPECT_EQ(json.Number("peak_live", "cuda:1"), 5 * kMiB);
+    EXPECT_EQ(json.Number("failed_requests"), 1);
+    EXPECT_CONTAINS(json.out, "\"cut_short\":false");
+    EXPECT_CONTAINS(Expect(0, "./weir report -o - " + file).out, "layer \\u00221\\u0022, forward");
+    return json;
+  }
+
+  weir_allocator *allocator_ = nullptr;
+  weir_device *gpu_[2] = {};
+  void *early_ = nullptr;
+};
+
+TEST_F(RoundTrip, OfATrace) {
+  const std::string file = TempPath("recorded.csv"), again = TempPath("again.csv");
+  ASSERT_EQ(weir_trace_start(allocator_, file.c_str()), WEIR_OK);
+  RunProgram();
+  ASSERT_EQ(weir_trace_step(allocator_), WEIR_OK);
+  ASSERT_EQ(weir_trace_stop(allocator_), WEIR_OK);
+  const Outcome json = ExpectTheProgram(file);
+  Expect(0, "WEIR_CONF=trace_file:" + again + " ./weir replay " + file);
+  EXPECT_EQ(Json("replay " + again).Number("events"), json.Number("events"));
+}
+
+TEST_F(RoundTrip, OfASnapshotInBothFormats) {
+  ASSERT_EQ(weir_configure(allocator_, "history:1000"), WEIR_OK);
+  RunProgram();
+  weir_snapshot *snapshot = nullptr;
+  ASSERT_EQ(weir_snapshot_take(allocator_, WEIR_SNAPSHOT_ALL, &snapshot), WEIR_OK);
+  for (const weir_snapshot_format format : {WEIR_FORMAT_JSON, WEIR_FORMAT_PYTORCH}) {
+    const std::string file = TempPath("snapshot");
+    EXPECT_EQ(weir_snapshot_write(snapshot, format, file.c_str()), WEIR_OK);
+    const Outcome json = ExpectTheProgram(file);
+    EXPECT_EQ(json.Number("earlier_blocks"), 2);
+    EXPECT_EQ(json.Number("recorded_peak_reserved"), weir_max_memory_reserved(gpu_[0]));
+  }
+  weir_snapshot_destroy(snapshot);
+}
+
+}  // namespace
