@@ -6,6 +6,11 @@ static CUresult allocate(CUdeviceptr *out, size_t size) {
   return size ? cuMemAlloc(out, size) : CUDA_SUCCESS;
 }
 
+static CUresult free_after(CUdeviceptr pointer, CUstream stream) {
+  TRY(cuStreamSynchronize(stream));
+  return cuMemFree(pointer);
+}
+
 static CUresult pin(void **out, size_t size, unsigned flags) {
   *out = NULL;
   return size ? cuMemHostAlloc(out, size, flags) : CUDA_SUCCESS;
@@ -86,20 +91,24 @@ BOUND(cudaMemcpy2DAsync,
 FORWARD(cudaMemset, cuMemsetD8, 3, CUdeviceptr, int, size_t)
 FORWARD(cudaMemsetAsync, cuMemsetD8Async, 4, CUdeviceptr, int, size_t, CUstream)
 
-/* Stream-ordered and managed memory, arrays, textures and symbols. */
+/* The stream-ordered allocator keeps no pool here: it is correct, and says nothing of its speed. */
+FORWARD(cudaMallocAsync, allocate, 2, CUdeviceptr *, size_t)
+FORWARD(cudaFreeAsync, free_after, 2, CUdeviceptr, CUstream)
+GIVES(cudaDeviceGetDefaultMemPool, const void *, "pool")
+RETURNS(cudaMemPoolSetAttribute, CUDA_SUCCESS)
+
+/* Other pools, managed memory, arrays, textures and symbols. */
 UNSUPPORTED(cudaCreateSurfaceObject) UNSUPPORTED(cudaCreateTextureObject)
 UNSUPPORTED(cudaDestroySurfaceObject) UNSUPPORTED(cudaDestroyTextureObject)
-UNSUPPORTED(cudaDeviceGetDefaultMemPool) UNSUPPORTED(cudaDeviceGetGraphMemAttribute)
-UNSUPPORTED(cudaDeviceGetMemPool) UNSUPPORTED(cudaDeviceSetGraphMemAttribute)
-UNSUPPORTED(cudaDeviceSetMemPool) UNSUPPORTED(cudaFreeArray)
-UNSUPPORTED(cudaFreeAsync) UNSUPPORTED(cudaGetChannelDesc)
+UNSUPPORTED(cudaDeviceGetGraphMemAttribute) UNSUPPORTED(cudaDeviceGetMemPool)
+UNSUPPORTED(cudaDeviceSetGraphMemAttribute) UNSUPPORTED(cudaDeviceSetMemPool)
+UNSUPPORTED(cudaFreeArray) UNSUPPORTED(cudaGetChannelDesc)
 UNSUPPORTED(cudaGetSymbolAddress) UNSUPPORTED(cudaGetTextureObjectResourceDesc)
 UNSUPPORTED(cudaGetTextureObjectTextureDesc) UNSUPPORTED(cudaMalloc3DArray)
-UNSUPPORTED(cudaMallocArray) UNSUPPORTED(cudaMallocAsync)
-UNSUPPORTED(cudaMallocFromPoolAsync) UNSUPPORTED(cudaMallocManaged)
-UNSUPPORTED(cudaMemAdvise) UNSUPPORTED(cudaMemPoolCreate)
-UNSUPPORTED(cudaMemPoolDestroy) UNSUPPORTED(cudaMemPoolGetAttribute)
-UNSUPPORTED(cudaMemPoolSetAccess) UNSUPPORTED(cudaMemPoolSetAttribute)
+UNSUPPORTED(cudaMallocArray) UNSUPPORTED(cudaMallocFromPoolAsync)
+UNSUPPORTED(cudaMallocManaged) UNSUPPORTED(cudaMemAdvise)
+UNSUPPORTED(cudaMemPoolCreate) UNSUPPORTED(cudaMemPoolDestroy)
+UNSUPPORTED(cudaMemPoolGetAttribute) UNSUPPORTED(cudaMemPoolSetAccess)
 UNSUPPORTED(cudaMemPoolTrimTo) UNSUPPORTED(cudaMemPrefetchAsync)
 UNSUPPORTED(cudaMemcpy2DFromArray) UNSUPPORTED(cudaMemcpy2DFromArrayAsync)
 UNSUPPORTED(cudaMemcpy2DToArray) UNSUPPORTED(cudaMemcpy2DToArrayAsync)

@@ -23,6 +23,8 @@ constexpr size_t kGranule = 2 * kMiB;
 // A test fails if it leaves a violation that it has not Caught.
 class Driver : public testing::Test {
  protected:
+  // A death test must start afresh, since a forked child cannot use the driver.
+  Driver() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
   void SetUp() override { Start(""); }
   void TearDown() override { EXPECT_STREQ(sim_first_violation(), ""); }
 
