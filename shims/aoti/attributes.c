@@ -4,7 +4,7 @@
 #include "shims/aoti/device.h"
 #include "shims/aoti/tensor.h"
 
-static weir_aoti_error find(weir_aoti_tensor self, const void *out, tensor **found) {
+WARM weir_aoti_error find(weir_aoti_tensor self, const void *out, tensor **found) {
   CHECK(out, "out is null");
   return tensor_find(self, "self", found);
 }

@@ -2,15 +2,16 @@
 #ifndef WEIR_SHIMS_AOTI_ERROR_H
 #define WEIR_SHIMS_AOTI_ERROR_H
 
+#include "shims/aoti/warm.h"
 #include "weir/aoti.h"
 #include "weir/backend.h"
 
 /* Puts `function` in front of the thread's error message, if it is one that users call. */
-__attribute__((cold)) void error_blame(const char *function);
+COLD void error_blame(const char *function);
 
-static inline weir_aoti_error error_from(weir_status status) {
+WARM weir_aoti_error error_from(weir_status status) {
+  if (!RARELY(status)) return WEIR_AOTI_OK;
   switch (status) {
-    case WEIR_OK: return WEIR_AOTI_OK;
     case WEIR_ERROR_OUT_OF_MEMORY:
     case WEIR_ERROR_HOST_MEMORY: return WEIR_AOTI_NO_MEMORY;
     case WEIR_ERROR_NO_DRIVER:
@@ -28,13 +29,13 @@ static inline weir_aoti_error error_from(weir_status status) {
 #define FAILURE(status, ...) (weir_fail(status, __VA_ARGS__), error_from(status))
 
 /* Returns from the function if `call` fails. */
-#define TRY(call)                     \
-  do {                                \
-    weir_aoti_error tried = (call);   \
-    if (__builtin_expect(tried, 0)) { \
-      error_blame(__func__);          \
-      return tried;                   \
-    }                                 \
+#define TRY(call)                   \
+  do {                              \
+    weir_aoti_error tried = (call); \
+    if (RARELY(tried)) {            \
+      error_blame(__func__);        \
+      return tried;                 \
+    }                               \
   } while (0)
 
 /* Refuses the call, with a message, unless `condition` holds. */

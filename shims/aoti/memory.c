@@ -7,12 +7,13 @@
 
 /* ---- Owned and borrowed storage ---- */
 
-static weir_aoti_error allocate(weir_device *device, layout *shape, const char *origin,
-                                weir_aoti_tensor *out) {
+WARM weir_aoti_error allocate(weir_device *device, void *stream, layout *shape, const char *origin,
+                              weir_aoti_tensor *out) {
   TRY(layout_measure(shape));
+  spares *mine = table_spares();
   storage memory;
-  TRY(storage_allocate(device, shape->bytes, &memory));
-  return tensor_create(&memory, shape, origin, out);
+  TRY(storage_allocate(mine, device, stream, shape->bytes, &memory));
+  return tensor_create(mine, &memory, shape, origin, out);
 }
 
 weir_aoti_error aoti_torch_empty_strided(int64_t ndim, const int64_t *sizes, const int64_t *strides,
@@ -22,7 +23,8 @@ weir_aoti_error aoti_torch_empty_strided(int64_t ndim, const int64_t *sizes, con
   weir_device *device = NULL;
   TRY(device_find(device_type, device_index, &device));
   layout shape = {.ndim = ndim, .sizes = sizes, .strides = strides, .dtype = dtype};
-  TRY(allocate(device, &shape, __func__, out));
+  void *stream = device_type == WEIR_HOST ? NULL : guard_stream(device);
+  TRY(allocate(device, stream, &shape, __func__, out));
   return WEIR_AOTI_OK;
 }
 
@@ -36,11 +38,11 @@ weir_aoti_error aoti_torch_empty_strided_pinned(int64_t ndim, const int64_t *siz
   weir_device *device = NULL;
   TRY(device_find_pinned(&device));
   layout shape = {.ndim = ndim, .sizes = sizes, .strides = strides, .dtype = dtype};
-  TRY(allocate(device, &shape, __func__, out));
+  TRY(allocate(device, NULL, &shape, __func__, out));
   return WEIR_AOTI_OK;
 }
 
-static weir_aoti_error check_fits(const storage *memory, const layout *shape) {
+WARM weir_aoti_error check_fits(const storage *memory, const layout *shape) {
   if (storage_is_borrowed(memory)) {
     CHECK((uintptr_t)shape->bytes <= UINTPTR_MAX - (uintptr_t)memory->base,
           "%" PRId64 " bytes from %p overflow", shape->bytes, (void *)memory->base);
@@ -52,14 +54,14 @@ static weir_aoti_error check_fits(const storage *memory, const layout *shape) {
   return WEIR_AOTI_OK;
 }
 
-static weir_aoti_error borrow(void *data, layout *shape, int32_t device_type, int32_t device_index,
-                              const char *origin, weir_aoti_tensor *out) {
+WARM weir_aoti_error borrow(void *data, layout *shape, int32_t device_type, int32_t device_index,
+                            const char *origin, weir_aoti_tensor *out) {
   TRY(layout_measure(shape));
   CHECK(data || shape->numel == 0, "data is null");
   storage memory = {.base = data, .bytes = shape->bytes};
   TRY(device_find(device_type, device_index, &memory.device));
   TRY(check_fits(&memory, shape));
-  return tensor_create(&memory, shape, origin, out);
+  return tensor_create(table_spares(), &memory, shape, origin, out);
 }
 
 weir_aoti_error aoti_torch_create_tensor_from_blob(void *data, int64_t ndim, const int64_t *sizes,
@@ -89,23 +91,30 @@ weir_aoti_error aoti_torch_create_tensor_from_blob_v2(
 
 weir_aoti_error aoti_torch_new_uninitialized_tensor(weir_aoti_tensor *out) {
   TRY(tensor_clear_out(out));
-  TRY(tensor_create(&(storage){0}, &(layout){0}, __func__, out));
+  TRY(tensor_create(table_spares(), &(storage){0}, &(layout){0}, __func__, out));
   return WEIR_AOTI_OK;
 }
 
 weir_aoti_error aoti_torch_delete_tensor_object(weir_aoti_tensor handle) {
-  if (handle) TRY(tensor_delete(handle));
+  if (!handle) return WEIR_AOTI_OK;
+  spares *mine = table_spares();
+  tensor *self = table_withdraw(handle);
+  CHECK(self, "%p is not a live handle: was it deleted already?", (void *)handle);
+  weir_aoti_error error = storage_release(mine, &self->memory);
+  if (RARELY(self->long_dims)) free(self->long_dims);
+  table_give(mine, self);
+  TRY(error);
   return WEIR_AOTI_OK;
 }
 
 /* ---- Views ---- */
 
-static weir_aoti_error view(const tensor *base, layout *shape, const char *origin,
-                            weir_aoti_tensor *out) {
+WARM weir_aoti_error view(const tensor *base, layout *shape, const char *origin,
+                          weir_aoti_tensor *out) {
   TRY(layout_measure(shape));
   TRY(check_fits(&base->memory, shape));
   storage_retain(&base->memory);
-  return tensor_create(&base->memory, shape, origin, out);
+  return tensor_create(table_spares(), &base->memory, shape, origin, out);
 }
 
 weir_aoti_error aoti_torch__reinterpret_tensor(weir_aoti_tensor self, int64_t ndim,
@@ -157,7 +166,7 @@ static weir_aoti_error alias(weir_aoti_tensor src, const char *origin, weir_aoti
   tensor *base = NULL;
   TRY(tensor_find_any(src, "src", &base));
   storage_retain(&base->memory);
-  return tensor_create(&base->memory, &base->shape, origin, out);
+  return tensor_create(table_spares(), &base->memory, &base->shape, origin, out);
 }
 
 weir_aoti_error aoti_torch_new_tensor_handle(weir_aoti_tensor src, weir_aoti_tensor *out) {
@@ -175,7 +184,16 @@ weir_aoti_error aoti_torch_assign_tensors(weir_aoti_tensor src, weir_aoti_tensor
   tensor *to = NULL;
   TRY(tensor_find_any(src, "src", &from));
   TRY(tensor_find_any(dst, "dst", &to));
-  if (to != from) TRY(tensor_assign(to, from));
+  if (to == from) return WEIR_AOTI_OK;
+
+  storage previous = to->memory;
+  table_lock();
+  weir_aoti_error error = tensor_set_shape(to, &from->shape);
+  if (!error) to->memory = from->memory;
+  table_unlock();
+  TRY(error);
+  storage_retain(&to->memory);
+  TRY(storage_release(table_spares(), &previous));
   return WEIR_AOTI_OK;
 }
 

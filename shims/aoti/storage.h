@@ -2,23 +2,74 @@
 #ifndef WEIR_SHIMS_AOTI_STORAGE_H
 #define WEIR_SHIMS_AOTI_STORAGE_H
 
-#include "shims/aoti/error.h"
+#include "shims/aoti/device.h"
+#include "shims/aoti/table.h"
+
+/* A record of the table. */
+typedef struct storage_owner {
+  _Atomic size_t references;
+  _Atomic uintptr_t exposed_under; /* the serial of a guard whose streams are recorded already */
+  void *block;
+  struct storage_owner *next_unfreed;
+} storage_owner;
 
 /* Each tensor has its own copy, so only the count is shared. */
 typedef struct storage {
   char *base;
-  int64_t bytes;               /* for a blob, what its first tensor spans; the truth is unknown */
-  weir_device *device;         /* null in an undefined tensor */
-  struct storage_owner *owner; /* null for a blob, and for zero bytes */
+  int64_t bytes;        /* for a blob, what its first tensor spans; the truth is unknown */
+  weir_device *device;  /* null in an undefined tensor */
+  storage_owner *owner; /* null for a blob, and for zero bytes */
 } storage;
 
-/* Takes a block on the device's current stream, with one reference. */
-weir_aoti_error storage_allocate(weir_device *device, int64_t bytes, storage *out);
+/* Inside a capture, weir_free can lack host memory. A delete must neither fail nor leak, so such
+ * blocks wait in this list for the next allocation. */
+SHARED _Atomic(storage_owner *) storage_unfreed;
+COLD void storage_free_later(storage_owner *owner);
+COLD void storage_retry_frees(void);
 
-void storage_retain(const storage *memory);
+/* Takes a block on `stream`, with one reference. */
+WARM weir_aoti_error storage_allocate(spares *mine, weir_device *device, void *stream,
+                                      int64_t bytes, storage *out) {
+  if (RARELY(storage_unfreed)) storage_retry_frees();
+  *out = (storage){.bytes = bytes, .device = device};
+  if (RARELY(bytes == 0)) return WEIR_AOTI_OK;
+  storage_owner *owner = table_take(mine);
+  if (RARELY(!owner)) return WEIR_AOTI_NO_MEMORY;
+  weir_status status = weir_alloc(device, (size_t)bytes, stream, &owner->block);
+  if (RARELY(status)) {
+    table_give(mine, owner);
+    return error_from(status);
+  }
+  atomic_init(&owner->references, 1);
+  atomic_init(&owner->exposed_under, 0);
+  out->base = owner->block;
+  out->owner = owner;
+  return WEIR_AOTI_OK;
+}
+
+WARM weir_aoti_error storage_free(spares *mine, storage_owner *owner) {
+  weir_status status = weir_free(device_allocator, owner->block);
+  if (RARELY(status == WEIR_ERROR_HOST_MEMORY)) {
+    storage_free_later(owner);
+    return WEIR_AOTI_OK;
+  }
+  table_give(mine, owner);
+  return error_from(status);
+}
+
+WARM void storage_retain(const storage *memory) {
+  if (memory->owner) atomic_fetch_add_explicit(&memory->owner->references, 1, memory_order_relaxed);
+}
 
 /* Fails only if weir finds the block misused, and the reference is gone even then. */
-weir_aoti_error storage_release(const storage *memory);
+WARM weir_aoti_error storage_release(spares *mine, const storage *memory) {
+  storage_owner *owner = memory->owner;
+  if (!owner) return WEIR_AOTI_OK;
+  /* Nobody can add to the only reference, which spares most tensors a locked instruction. */
+  bool last = atomic_load_explicit(&owner->references, memory_order_acquire) == 1 ||
+              atomic_fetch_sub_explicit(&owner->references, 1, memory_order_acq_rel) == 1;
+  return last ? storage_free(mine, owner) : WEIR_AOTI_OK;
+}
 
 static inline bool storage_is_borrowed(const storage *memory) {
   return memory->base && !memory->owner;

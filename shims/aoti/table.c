@@ -1,40 +1,21 @@
 #include "shims/aoti/table.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "weir/backend.h"
 
-/* A slot's state, from the lowest bit: LIVE, VISITED, its index, and how often it was published.
- * Its handle is its state when live and not being visited. */
-enum { LIVE = 1, VISITED = 2, INDEX_SHIFT = 2, INDEX_BITS = 24 };
-enum { NEXT_USE = 1 << (INDEX_SHIFT + INDEX_BITS) };
-enum { MAX_SLOTS = 1 << INDEX_BITS, PAGE_SLOTS = 512 };
 enum { MAX_SPARES = 64 };
-
-typedef struct slot {
-  _Atomic uintptr_t state;
-  union {
-    unsigned char record[TABLE_RECORD_SIZE];
-    struct slot *next; /* while it is free */
-  };
-} slot;
 
 _Static_assert(sizeof(uintptr_t) == 8, "a handle needs room to count uses");
 
-typedef struct spares {
-  slot *first;
-  int count;
-  int limit; /* 0 until the thread is sure to hand them back when it exits */
-} spares;
+_Atomic(slot *) table_pages[TABLE_MAX_SLOTS / TABLE_PAGE_SLOTS];
+_Thread_local spares table_own_spares;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic(slot *) pages[MAX_SLOTS / PAGE_SLOTS];
 static _Atomic size_t slot_count; /* changes under the lock */
 static slot *shared;              /* free slots, under the lock */
 
-static _Thread_local spares own;
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
@@ -42,22 +23,9 @@ void table_lock(void) { pthread_mutex_lock(&lock); }
 
 void table_unlock(void) { pthread_mutex_unlock(&lock); }
 
-/* ---- Free slots ---- */
-
-static void push(slot **list, slot *entry) {
-  entry->next = *list;
-  *list = entry;
-}
-
-static slot *pop(slot **list) {
-  slot *entry = *list;
-  *list = entry->next;
-  return entry;
-}
-
 static void share_all_but(spares *mine, int keep) {
   table_lock();
-  for (; mine->count > keep; mine->count--) push(&shared, pop(&mine->first));
+  for (; mine->count > keep; mine->count--) slot_push(&shared, slot_pop(&mine->first));
   table_unlock();
 }
 
@@ -82,92 +50,46 @@ static int spares_wanted(spares *mine) {
 
 static void add_page(void) {
   size_t first = slot_count;
-  if (first == MAX_SLOTS) {
-    weir_fail(WEIR_ERROR_HOST_MEMORY, "all %d handles are in use", MAX_SLOTS);
-    return;
-  }
-  slot *page = malloc(PAGE_SLOTS * sizeof *page);
+  slot *page = first < TABLE_MAX_SLOTS ? malloc(TABLE_PAGE_SLOTS * sizeof *page) : NULL;
   if (!page) {
-    weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory for more handles");
+    weir_fail(WEIR_ERROR_HOST_MEMORY, "no room for more than %zu handles and storages", first);
     return;
   }
-  for (size_t i = PAGE_SLOTS; i-- > 0;) {
-    atomic_init(&page[i].state, (first + i) << INDEX_SHIFT);
-    push(&shared, &page[i]);
+  for (size_t i = TABLE_PAGE_SLOTS; i-- > 0;) {
+    atomic_init(&page[i].state, (first + i) << SLOT_INDEX_SHIFT);
+    slot_push(&shared, &page[i]);
   }
-  pages[first / PAGE_SLOTS] = page;
-  slot_count = first + PAGE_SLOTS;
+  table_pages[first / TABLE_PAGE_SLOTS] = page;
+  slot_count = first + TABLE_PAGE_SLOTS;
 }
 
-__attribute__((noinline)) static void refill(spares *mine) {
+bool table_refill(spares *mine) {
   int wanted = 1 + spares_wanted(mine);
   table_lock();
   if (!shared) add_page();
-  for (; shared && mine->count < wanted; mine->count++) push(&mine->first, pop(&shared));
+  for (; shared && mine->count < wanted; mine->count++) slot_push(&mine->first, slot_pop(&shared));
   table_unlock();
+  return mine->first != NULL;
 }
 
-static slot *slot_of(void *record) { return (slot *)((char *)record - offsetof(slot, record)); }
+void table_shed(spares *mine) { share_all_but(mine, spares_wanted(mine)); }
 
-void *table_take(void) {
-  spares *mine = &own;
-  if (!mine->first) refill(mine);
-  if (!mine->first) return NULL;
-  mine->count--;
-  return pop(&mine->first)->record;
-}
-
-void table_give(void *record) {
-  spares *mine = &own;
-  push(&mine->first, slot_of(record));
-  if (++mine->count > mine->limit) share_all_but(mine, spares_wanted(mine));
-}
-
-/* ---- Handles ---- */
-
-static weir_aoti_tensor handle_from(uintptr_t state) { return (weir_aoti_tensor)state; }
-
-static slot *slot_at(size_t index) {
-  slot *page = atomic_load_explicit(&pages[index / PAGE_SLOTS], memory_order_acquire);
-  return page ? &page[index % PAGE_SLOTS] : NULL;
-}
-
-weir_aoti_tensor table_publish(void *record) {
-  slot *entry = slot_of(record);
-  uintptr_t state = atomic_load_explicit(&entry->state, memory_order_relaxed) + NEXT_USE + LIVE;
-  atomic_store_explicit(&entry->state, state, memory_order_release);
-  return handle_from(state);
-}
-
-void *table_find(weir_aoti_tensor handle) {
-  uintptr_t live = (uintptr_t)handle;
-  slot *entry = slot_at((live >> INDEX_SHIFT) % MAX_SLOTS);
-  if (!entry || !(live & LIVE)) return NULL;
-  uintptr_t state = atomic_load_explicit(&entry->state, memory_order_acquire);
-  return (state & ~(uintptr_t)VISITED) == live ? entry->record : NULL;
-}
-
-static bool try_withdraw(slot *entry, uintptr_t live) {
-  return atomic_compare_exchange_strong(&entry->state, &live, live - LIVE);
-}
-
-void *table_withdraw(weir_aoti_tensor handle) {
-  void *record = table_find(handle);
-  if (!record || try_withdraw(slot_of(record), (uintptr_t)handle)) return record;
-  table_lock(); /* a visitor may have it, and holds the lock until it is done */
-  bool withdrawn = try_withdraw(slot_of(record), (uintptr_t)handle);
+/* A visitor holds the lock for as long as it marks a slot. */
+void *table_withdraw_after_visitor(slot *entry, weir_aoti_tensor handle) {
+  table_lock();
+  bool ended = slot_withdraw(entry, handle);
   table_unlock();
-  return withdrawn ? record : NULL;
+  return ended ? entry : NULL;
 }
 
 void table_visit(table_visitor *visit, void *context) {
   for (size_t index = 0; index < slot_count; index++) {
-    slot *entry = slot_at(index);
-    uintptr_t live = entry->state & ~(uintptr_t)VISITED;
-    if (!(live & LIVE)) continue;
+    slot *entry = table_slot(index);
+    uintptr_t live = entry->state & ~(uintptr_t)SLOT_VISITED;
+    if (!(live & SLOT_LIVE)) continue;
     table_lock();
-    if (atomic_compare_exchange_strong(&entry->state, &live, live | VISITED)) {
-      visit(context, handle_from(live), entry->record);
+    if (atomic_compare_exchange_strong(&entry->state, &live, live | SLOT_VISITED)) {
+      visit(context, (weir_aoti_tensor)live, entry);
       entry->state = live;
     }
     table_unlock();

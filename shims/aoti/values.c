@@ -4,6 +4,7 @@
 
 #include "shims/aoti/convert.h"
 #include "shims/aoti/device.h"
+#include "shims/aoti/guard.h"
 #include "shims/aoti/transfer.h"
 
 /* ---- Copies ---- */
@@ -69,10 +70,11 @@ static weir_aoti_error duplicate(weir_aoti_tensor self, bool keep_strides, const
     dst.shape.strides = packed;
   }
   TRY(layout_measure(&dst.shape));
-  TRY(storage_allocate(device, dst.shape.bytes, &dst.memory));
+  spares *mine = table_spares();
+  TRY(storage_allocate(mine, device, guard_stream(device), dst.shape.bytes, &dst.memory));
   weir_aoti_error error = keep_strides ? copy_span(&dst, src) : transfer_copy(&dst, src, false);
-  if (error) storage_release(&dst.memory);
-  return error ? error : tensor_create(&dst.memory, &dst.shape, origin, out);
+  if (error) storage_release(mine, &dst.memory);
+  return error ? error : tensor_create(mine, &dst.memory, &dst.shape, origin, out);
 }
 
 weir_aoti_error aoti_torch_clone(weir_aoti_tensor self, weir_aoti_tensor *out) {
@@ -128,9 +130,10 @@ static weir_aoti_error wrap_scalar(const void *value, int32_t dtype, const char 
   layout shape = {.dtype = dtype};
   TRY(layout_measure(&shape));
   storage memory;
-  TRY(storage_allocate(host, shape.bytes, &memory));
+  spares *mine = table_spares();
+  TRY(storage_allocate(mine, host, NULL, shape.bytes, &memory));
   memcpy(memory.base, value, dtype_size(dtype));
-  return tensor_create(&memory, &shape, origin, out);
+  return tensor_create(mine, &memory, &shape, origin, out);
 }
 
 #define SCALAR_TO_TENSOR(name, type)                                                      \
