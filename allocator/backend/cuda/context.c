@@ -73,37 +73,25 @@ static void restore_context(const cuda_driver *driver, CUcontext pushed) {
   if (driver->CtxGetCurrent(&top) == CUDA_SUCCESS && top == pushed) driver->CtxPopCurrent(&top);
 }
 
-weir_status cuda_enter_context(cuda_state *cuda, CUcontext context, cuda_mode mode,
-                               cuda_scope *scope) {
-  const cuda_driver *driver = &cuda->driver;
-  *scope = (cuda_scope){.former_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-  CUcontext current = NULL;
-  weir_status status = CUDA_CALL(driver, CtxGetCurrent, &current);
-  if (!status && current != context) {
-    status = CUDA_CALL(driver, CtxPushCurrent, context);
-    if (!status) scope->pushed = context;
-  }
-  if (!status && mode == CUDA_RELAXED) status = relax(driver, &scope->former_mode);
-  return status ? cuda_leave(cuda, scope, status) : WEIR_OK;
+weir_status cuda_scope_change(cuda_state *cuda, CUcontext to_push, cuda_mode mode,
+                              cuda_scope *scope) {
+  weir_status status = to_push ? CUDA_CALL(&cuda->driver, CtxPushCurrent, to_push) : WEIR_OK;
+  if (status) return status;
+  scope->pushed = to_push;
+  if (mode == CUDA_RELAXED) status = relax(&cuda->driver, &scope->former_mode);
+  if (status) cuda_scope_restore(cuda, scope);
+  return status;
 }
 
-weir_status cuda_enter(cuda_state *cuda, int device, cuda_mode mode, cuda_scope *scope) {
-  CUcontext primary = NULL;
-  weir_status status = cuda_primary(cuda, device, &primary);
-  return status ? status : cuda_enter_context(cuda, primary, mode, scope);
-}
-
-weir_status cuda_leave(cuda_state *cuda, const cuda_scope *scope, weir_status status) {
+void cuda_scope_restore(cuda_state *cuda, const cuda_scope *scope) {
   restore_mode(&cuda->driver, scope->former_mode);
   restore_context(&cuda->driver, scope->pushed);
-  return status;
 }
 
 /* ---- Primary contexts ---- */
 
 /* Takes no lock, so that a slow first use of one device holds up no other. */
-__attribute__((cold)) static weir_status retain(cuda_state *cuda, cuda_device *device,
-                                                CUcontext *out) {
+weir_status cuda_retain(cuda_state *cuda, cuda_device *device, CUcontext *out) {
   const cuda_driver *driver = &cuda->driver;
   CUstreamCaptureMode former;
   CUcontext earlier = NULL;
@@ -114,11 +102,6 @@ __attribute__((cold)) static weir_status retain(cuda_state *cuda, cuda_device *d
   }
   restore_mode(driver, former);
   return status;
-}
-
-weir_status cuda_primary(cuda_state *cuda, int device, CUcontext *out) {
-  *out = atomic_load_explicit(&cuda->devices[device].primary, memory_order_acquire);
-  return *out ? WEIR_OK : retain(cuda, &cuda->devices[device], out);
 }
 
 void cuda_destroy(void *context) {

@@ -25,8 +25,14 @@ typedef struct cuda_state {
   atomic_int pinning_device; /* whose context owns pinned memory; -1 until chosen */
 } cuda_state;
 
+weir_status cuda_retain(cuda_state *cuda, cuda_device *device, CUcontext *out)
+    __attribute__((cold));
+
 /* Gives the device's primary context, creating it if need be. */
-weir_status cuda_primary(cuda_state *cuda, int device, CUcontext *out);
+static inline weir_status cuda_primary(cuda_state *cuda, int device, CUcontext *out) {
+  *out = atomic_load_explicit(&cuda->devices[device].primary, memory_order_acquire);
+  return *out ? WEIR_OK : cuda_retain(cuda, &cuda->devices[device], out);
+}
 
 /* The device of the current context, else the first whose primary context is active, else -1.
  * Creates no context. */
@@ -44,14 +50,38 @@ typedef struct cuda_scope {
   CUstreamCaptureMode former_mode; /* RELAXED if there is none to restore */
 } cuda_scope;
 
-/* Makes a context current until cuda_leave. A failure leaves the thread as it was. */
-weir_status cuda_enter(cuda_state *cuda, int device, cuda_mode mode, cuda_scope *scope);
-weir_status cuda_enter_context(cuda_state *cuda, CUcontext context, cuda_mode mode,
-                               cuda_scope *scope);
+/* The halves of entering and leaving that the usual case, a borrowed stream's event in the caller's
+ * own context, does without. */
+weir_status cuda_scope_change(cuda_state *cuda, CUcontext to_push, cuda_mode mode,
+                              cuda_scope *scope);
+void cuda_scope_restore(cuda_state *cuda, const cuda_scope *scope);
+
+/* Both make a context current until cuda_leave. A failure leaves the thread as it was. */
+static inline weir_status cuda_enter_context(cuda_state *cuda, CUcontext context, cuda_mode mode,
+                                             cuda_scope *scope) {
+  *scope = (cuda_scope){.former_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+  CUcontext current = NULL;
+  weir_status status = CUDA_CALL(&cuda->driver, CtxGetCurrent, &current);
+  if (status || (current == context && mode == CUDA_KEEP_MODE)) return status;
+  return cuda_scope_change(cuda, current == context ? NULL : context, mode, scope);
+}
+
+static inline weir_status cuda_enter(cuda_state *cuda, int device, cuda_mode mode,
+                                     cuda_scope *scope) {
+  CUcontext primary = NULL;
+  weir_status status = cuda_primary(cuda, device, &primary);
+  return status ? status : cuda_enter_context(cuda, primary, mode, scope);
+}
 
 /* Returns `status`, that of the work in the scope: once memory has changed hands the caller must
  * hear so, whatever happens here. */
-weir_status cuda_leave(cuda_state *cuda, const cuda_scope *scope, weir_status status);
+static inline weir_status cuda_leave(cuda_state *cuda, const cuda_scope *scope,
+                                     weir_status status) {
+  if (scope->pushed || scope->former_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+    cuda_scope_restore(cuda, scope);
+  }
+  return status;
+}
 
 /* Makes one call in a scope of its own, and returns its status from the enclosing function. */
 #define CUDA_RETURN_CALL(context, device, mode, name, ...)                           \
