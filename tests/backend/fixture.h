@@ -7,6 +7,7 @@
 #include <string>
 
 #include "sim/sim.h"
+#include "tests/support/holds.h"
 
 extern "C" {
 #include "allocator/backend/builtin.h"
@@ -16,10 +17,6 @@ extern "C" {
 #define EXPECT_OK(call) EXPECT_EQ((call), WEIR_OK) << weir_last_error()
 
 constexpr size_t kMiB = size_t{1} << 20;
-
-inline bool Holds(const std::string &text, const std::string &part) {
-  return text.find(part) != std::string::npos;
-}
 
 class BackendTest : public testing::Test {
  protected:

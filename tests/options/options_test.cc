@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "tests/support/holds.h"
+
 extern "C" {
 #include "allocator/options.h"
 }
@@ -40,10 +42,6 @@ std::string Refusal(const std::string &text) {
   EXPECT_EQ(weir_options_parse(&options, text.c_str()), WEIR_ERROR_BAD_OPTION) << text;
   EXPECT_EQ(Formatted(options), Formatted(Defaults())) << text;
   return weir_last_error();
-}
-
-bool Holds(const std::string &text, const std::string &part) {
-  return text.find(part) != std::string::npos;
 }
 
 TEST(Options, DefaultsReadBack) {

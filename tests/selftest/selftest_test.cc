@@ -8,16 +8,13 @@
 #include <vector>
 
 #include "sim/sim.h"
+#include "tests/support/holds.h"
 
 extern "C" {
 #include "cli/selftest/selftest.h"
 }
 
 namespace {
-
-bool Holds(const std::string &text, const std::string &part) {
-  return text.find(part) != std::string::npos;
-}
 
 // ---- Planting faults: the simulated driver, with some of its functions replaced ----
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tests/support/holds.h"
 #include "weir/stats.h"
 
 extern "C" {
@@ -44,10 +45,6 @@ std::string Metrics(const std::vector<prometheus_row> &rows) {
   std::string text = raw;
   free(raw);
   return text;
-}
-
-bool Holds(const std::string &text, const std::string &part) {
-  return text.find(part) != std::string::npos;
 }
 
 TEST(Keys, ArePyTorchsInOrderAndThenWeirs) {

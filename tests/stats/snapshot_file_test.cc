@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/holds.h"
 #include "weir/snapshot.h"
 
 struct weir_snapshot {
@@ -40,10 +41,6 @@ const weir_snapshot_pool *weir_snapshot_pool_at(const weir_snapshot *snapshot, s
 namespace {
 
 using namespace std::string_literals;
-
-bool Holds(const std::string &text, const std::string &part) {
-  return text.find(part) != std::string::npos;
-}
 
 weir_event Event(weir_event_kind kind, int type, int index, uint64_t address,
                  const char *tag = "") {
