@@ -40,6 +40,9 @@ static void warn_of_gaps(const job *work) {
     console_warn("%s: blocks that are freed but never allocated count as live from the start: %zu",
                  work->name, recording->earlier_blocks);
   }
+  if (recording->unknown_events) {
+    console_warn("%s: events with an action that this weir does not know are left out: %zu", work->name, recording->unknown_events);
+  }
   if (recording->private_bytes) {
     console_warn(
         "%s: %s is in private pools, as of CUDA graphs. The replay shares that memory with "

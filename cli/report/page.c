@@ -202,7 +202,7 @@ static void write_data(page *p) {
           recording->earlier_blocks, recording->cut_short,
           p->work->arguments.retry_failed ? 0 : recording->failed_requests,
           recording->private_bytes, replay_busiest(result) - result->devices);
-  write_text_member(p->out, "file", p->work->name);
+  write_text_member(p->out, "file", basename(p->work->name));
   write_text_member(p->out, "format", trace_format_name(recording->format));
   write_text_member(p->out, "target", summary_target_name(&p->work->arguments.target));
   write_text_member(p->out, "failure", result->failure);

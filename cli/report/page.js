@@ -216,8 +216,8 @@ function drawTimeline() {
 
 // Gives each block a position on an axis from which the unused addresses are taken out.
 function packAddresses({blocks}) {
-  const each = (value) => Float64Array.from({length: blocks.length / BLOCK_FIELDS},
-                                            (_, index) => value(index * BLOCK_FIELDS));
+  const each = (value) => new Float64Array(blocks.length / BLOCK_FIELDS)
+                              .map((_, index) => value(index * BLOCK_FIELDS));
   const starts = each((at) => blocks[at + OFFSET]).sort();
   const ends = each((at) => blocks[at + OFFSET] + blocks[at + BYTES]).sort();
   const runStarts = [], runShifts = [];

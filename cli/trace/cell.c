@@ -81,6 +81,28 @@ static void take_groups(const char **at, const char *end, uint64_t *number, bool
   }
 }
 
+/* Whether an exponent follows, with or without a fraction before it. */
+static bool is_scientific(const char *at, const char *end) {
+  at += *at == '.' || *at == ',';
+  while (at < end && is_digit(*at)) at++;
+  return end - at > 1 && (*at == 'e' || *at == 'E');
+}
+
+/* 6.7108864E+07 gives every digit. 6.71E+07 is what a spreadsheet showed of some other number. */
+static const char *take_scientific(const char *at, const char *end, uint64_t *number, bool overflow) {
+  at += *at == '.' || *at == ',';
+  size_t places = take_digits(&at, end, number, &overflow);
+  at += 1 + (at[1] == '+');
+  uint64_t exponent = 0;
+  if (!take_digits(&at, end, &exponent, &overflow) || at < end) return NOT_WHOLE;
+  if (overflow) return TOO_LARGE;
+  if (exponent > places) return "is in scientific notation, and may have lost digits: save it in full";
+  for (; places > exponent; places--, *number /= 10) {
+    if (*number % 10) return NOT_WHOLE;
+  }
+  return NULL;
+}
+
 const char *cell_decimal(cell value, bool comma_may_be_point, uint64_t *out) {
   const char *at = value.text, *end = at + value.length;
   if (at < end && *at == '-') return "is negative";
@@ -90,24 +112,16 @@ const char *cell_decimal(cell value, bool comma_may_be_point, uint64_t *out) {
   *out = 0;
   const size_t digits = take_digits(&at, end, out, &overflow);
   if (!digits) return NOT_WHOLE;
+  if (at < end && is_scientific(at, end)) return take_scientific(at, end, out, overflow);
   if (at < end && digits <= 3 && *first != '0') {
-    if (end - at == 4 && (*at == '.' || (*at == ',' && comma_may_be_point)) && is_digit(at[1]) &&
-        is_digit(at[2]) && is_digit(at[3])) {
-      return "could be a fraction or thousands: write it with digits alone";
-    }
     const char mark = *at, *ungrouped = at;
     take_groups(&at, end, out, &overflow);
     if (at != ungrouped && at < end && *at == mark) return NOT_WHOLE;
-  }
-  if (at < end && !is_zero_fraction(at, end)) {
-    const char *exponent = at;
-    while (exponent < end && (is_digit(*exponent) || *exponent == '.' || *exponent == ',')) {
-      exponent++;
+    if (at == end && at - ungrouped == 4 && (mark == '.' || (mark == ',' && comma_may_be_point))) {
+      return "could be a fraction or thousands: write it with digits alone";
     }
-    const bool scientific = end - exponent > 1 && (*exponent == 'e' || *exponent == 'E');
-    return scientific ? "is in scientific notation, which drops digits: save it in full"
-                      : NOT_WHOLE;
   }
+  if (at < end && !is_zero_fraction(at, end)) return NOT_WHOLE;
   return overflow ? TOO_LARGE : NULL;
 }
 

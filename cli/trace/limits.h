@@ -11,7 +11,7 @@
 
 enum {
   LIMIT_EVENTS = 100 * 1000 * 1000,
-  LIMIT_STREAMS = 1 << 16,
+  LIMIT_STREAMS = 1 << 14,
   LIMIT_TEXT_BYTES = 1 << 20, /* a row, a string, or a run of white space */
   LIMIT_COLUMNS = 1024,
   LIMIT_ROW_LINES = 100,

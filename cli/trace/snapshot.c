@@ -22,12 +22,17 @@ typedef enum action {
   ACTION_SEGMENT_MAP,
   ACTION_SEGMENT_FREE,
   ACTION_SEGMENT_UNMAP,
-  ACTION_OTHER
+  ACTION_SNAPSHOT,
+  ACTION_UNKNOWN
 } action;
 
-static const char *const ACTION_NAMES[ACTION_OTHER] = {
+static const char *const ACTION_NAMES[ACTION_UNKNOWN] = {
     "alloc", "free_completed", "free_requested", "free",         "use",
-    "oom",   "segment_alloc",  "segment_map",    "segment_free", "segment_unmap"};
+    "oom",   "segment_alloc",  "segment_map",    "segment_free", "segment_unmap", "snapshot"};
+
+/* PyTorch's docs give the third name for the second. */
+enum { STATE_LIVE, STATE_PENDING, STATE_AWAITING, STATE_FREE, STATE_UNKNOWN };
+static const char *const STATE_NAMES[STATE_UNKNOWN] = {"active_allocated", "active_pending_free", "active_awaiting_free", "inactive"};
 
 typedef struct snapshot_reader {
   builder *build;
@@ -73,18 +78,20 @@ static bool get_optional(snapshot_reader *reader, parsed_value dict, parsed_key 
   return parsed_get(reader->data, dict, key) == PARSED_ABSENT || get_number(reader, dict, key, out);
 }
 
-static bool get_string(snapshot_reader *reader, parsed_value dict, parsed_key key,
-                       const char **out) {
-  *out = parsed_string(reader->data, parsed_get(reader->data, dict, key));
-  if (!*out) input_fail(reader->in, "'%s' is missing, or is not text", parsed_key_name(key));
-  return *out;
+/* Finds a member's text among `count` names, or gives `count`. */
+static bool get_choice(snapshot_reader *reader, parsed_value dict, parsed_key key,
+                       const char *const *names, unsigned count, unsigned *out) {
+  enum { LONGEST_NAME = 64 };
+  const char *text = parsed_string(reader->data, parsed_get(reader->data, dict, key));
+  *out = 0;
+  if (!text) return input_fail(reader->in, "'%s' is missing, or is not text", parsed_key_name(key));
+  const cell word = cell_trim((cell){text, strnlen(text, LONGEST_NAME), false});
+  while (*out < count && !cell_is(word, names[*out])) ++*out;
+  return true;
 }
 
 static bool get_action(snapshot_reader *reader, parsed_value event, action *out) {
-  const char *name;
-  if (!get_string(reader, event, KEY_ACTION, &name)) return false;
-  for (*out = 0; *out < ACTION_OTHER && strcmp(name, ACTION_NAMES[*out]) != 0;) ++*out;
-  return true;
+  return get_choice(reader, event, KEY_ACTION, ACTION_NAMES, ACTION_UNKNOWN, out);
 }
 
 /* `index` stands in for a missing "device". */
@@ -156,7 +163,8 @@ static bool read_event(snapshot_reader *reader, parsed_value event) {
     return get_request(reader, event, 0, &request) && get_tag(reader, event, &request.tag) &&
            builder_failed_request(reader->build, request);
   }
-  if (what < ACTION_SEGMENT_ALLOC || what == ACTION_OTHER) return true;
+  reader->build->out->unknown_events += what == ACTION_UNKNOWN;
+  if (what < ACTION_SEGMENT_ALLOC || what > ACTION_SEGMENT_UNMAP) return true;
   uint64_t size;
   if (!get_number(reader, event, KEY_SIZE, &size)) return false;
   reader->growth += what < ACTION_SEGMENT_FREE ? size : -size;
@@ -199,18 +207,17 @@ static bool read_history(snapshot_reader *reader, parsed_list events) {
 /* Blocks tile their segment, which places those that do not give an address. */
 static bool read_block(snapshot_reader *reader, parsed_value block, uint64_t stream,
                        uint64_t *address) {
-  const char *state;
+  unsigned state;
   block_request request;
-  if (!get_string(reader, block, KEY_STATE, &state) ||
+  if (!get_choice(reader, block, KEY_STATE, STATE_NAMES, STATE_UNKNOWN, &state) ||
       !get_optional(reader, block, KEY_ADDRESS, address) ||
       !get_request(reader, block, stream, &request)) {
     return false;
   }
+  if (state == STATE_UNKNOWN) return input_fail(reader->in, "a block has an unknown 'state'");
   const uint64_t start = *address;
   *address += request.bytes;
-  const bool live = reader->ends_block == ACTION_FREE_COMPLETED
-                        ? strncmp(state, "active", strlen("active")) == 0
-                        : strcmp(state, "active_allocated") == 0;
+  const bool live = state == STATE_LIVE || (state != STATE_FREE && reader->ends_block == ACTION_FREE_COMPLETED);
   return !live || (get_optional(reader, block, KEY_REQUESTED_SIZE, &request.bytes) &&
                    get_tag(reader, block, &request.tag) &&
                    builder_assume_live(reader->build, start, request));

@@ -10,9 +10,17 @@ enum { TRACE_VERSION = 1, QUOTED_BYTES = 40 };
 
 static const char DELIMITERS[] = ",;\t|";
 
-/* How much of a cell a message quotes. */
-static int shown(cell value) {
-  return value.length < QUOTED_BYTES ? (int)value.length : QUOTED_BYTES;
+typedef struct excerpt {
+  char text[QUOTED_BYTES + 1];
+} excerpt;
+
+/* The start of a cell, for a message. */
+static excerpt excerpt_of(cell value) {
+  excerpt start = {""};
+  for (size_t i = 0; i < value.length && i < QUOTED_BYTES; i++) {
+    start.text[i] = (char)(value.text[i] ? value.text[i] : '?');
+  }
+  return start;
 }
 
 /* ---- Lines and cells ---- */
@@ -172,9 +180,10 @@ typedef struct near_miss {
   const char *column;
 } near_miss;
 
-static bool try_header(table *rows, const table_layout *const *layouts, near_miss *miss) {
+static bool try_header(table *rows, const table_layout *const *layouts, bool commented, near_miss *miss) {
   for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
     if (split(rows, *delimiter) != SPLIT_DONE) continue;
+    if (commented && !cell_is(rows->cells.items[0], "#")) continue; /* a column of row numbers */
     for (const table_layout *const *layout = layouts; *layout; layout++) {
       const size_t missing = (*layout)->required - match_header(rows, *layout);
       if (!missing) return adopt_header(rows, *layout, *delimiter);
@@ -200,12 +209,10 @@ bool table_open(table *rows, input *in, const table_layout *const *layouts) {
   uint64_t first_title = 0;
   for (size_t titles = 0, skipped = 0; titles <= LIMIT_TITLE_ROWS && next_line(rows);) {
     cell comment;
-    if (find_comment(rows, &comment) && comment.length) {
-      heed_comment(rows, comment);
-    } else if (rows->row.count) {
-      if (try_header(rows, layouts, &miss)) return true;
-      if (!titles++) first_title = rows->lines;
-    }
+    const bool commented = find_comment(rows, &comment);
+    if (commented) heed_comment(rows, comment);
+    if (rows->row.count && try_header(rows, layouts, commented, &miss)) return true;
+    if (!commented && rows->row.count && !titles++) first_title = rows->lines;
     if (!skip_row(rows, &skipped)) return false;
   }
   in->line = miss.line ? miss.line : first_title;
@@ -237,12 +244,18 @@ static bool pick_fields(table *rows) {
   return false;
 }
 
-/* Where the first column is free text, a row of data may begin with '#' too. */
+/* Where the action is not the first column, a row of data may begin with '#' too. If that column
+ * holds numbers, the row was either commented out or spoilt, as by #DIV/0!. */
 static bool is_data_despite_hash(table *rows) {
-  for (size_t field = 0; field < rows->layout->free_text; field++) {
-    if (rows->column_of[field] == 0) return false;
+  if (rows->column_of[0] == 0 || split(rows, rows->delimiter) != SPLIT_DONE || !pick_fields(rows)) {
+    return false;
   }
-  return split(rows, rows->delimiter) == SPLIT_DONE && pick_fields(rows);
+  for (size_t field = 1; field < rows->layout->free_text; field++) {
+    if (rows->column_of[field] != 0) continue;
+    return input_fail(rows->in, "the row could be a comment, or have the %s '%s': mend or delete it",
+                      rows->layout->fields[field], excerpt_of(rows->field[field]).text);
+  }
+  return true;
 }
 
 /* Joining files leaves their headers among the rows. */
@@ -301,8 +314,7 @@ bool table_next(table *rows) {
       return true;
     }
     if (!filled_width(rows) || repeats_header(rows)) continue;
-    return input_fail(rows->in, "%s '%.*s' is not one of %s", rows->layout->fields[0],
-                      shown(rows->field[0]), rows->field[0].text, rows->layout->actions_text);
+    return input_fail(rows->in, "%s '%s' is not one of %s", rows->layout->fields[0], excerpt_of(rows->field[0]).text, rows->layout->actions_text);
   }
   rows->cut_short = rows->awaiting_end || rows->in->truncated;
   return false;
@@ -316,7 +328,7 @@ static bool check_number(table *rows, size_t field, const char *problem) {
   if (!value.length) {
     return input_fail(rows->in, "the %s row has no %s", rows->layout->actions[rows->action], name);
   }
-  return !problem || input_fail(rows->in, "%s '%.*s' %s", name, shown(value), value.text, problem);
+  return !problem || input_fail(rows->in, "%s '%s' %s", name, excerpt_of(value).text, problem);
 }
 
 bool table_decimal(table *rows, size_t field, uint64_t *out) {

@@ -108,7 +108,8 @@ TEST(Trace, BrokenRowsNameTheFileTheLineAndTheCause) {
       {"alloc,2,1.07E+09,0", "bytes '1.07E+09' is in scientific notation"},
       {"alloc,18446744073709551616,1,0", "id '18446744073709551616' does not fit in 64 bits"},
       {"alloc,2,18446744073709551615,0", "18446744073709551615 bytes take the device past"},
-      {"alloc,2,,0", "the alloc row has no bytes"},
+      {"alloc,2,1.25e1,0", "bytes '1.25e1' is not a whole number"},
+{"alloc,2,,0", "the alloc row has no bytes"},
       {"use,1,,", "the use row has no stream"},
       {"alloc,2,4,096,0", "the row has 5 cells, and the header only 4"},
       {"alloc,1,8,0", "block 1 is allocated again before its free"},
@@ -208,7 +209,7 @@ TEST(Tolerance, EachFormGivesTheSameEvents) {
       "\"op\",\"id\",\"bytes\",stream\n\"alloc\", \"7\" ,4096,1\nuse,7,\"\",2\nfree,7\nstep",
       "stream,note,bytes,op,id\n1,\"two\nlines\",4096,alloc,7\n2,,,use,7\n,,,free,7\n,,,step,\n",
       "note,op,id,bytes,stream\n#1,alloc,7,4096,1\n# aside\n,use,7,,2\n,free,7,,\n,step,,,\n",
-      ",op,id,bytes,stream\n0,alloc,7.0,4096.0,1.0\n1,use,7.0,,2.0\n2,free,7.0,,\n3,step,,,\n",
+      "#,op,id,bytes,stream\n0,alloc,7.0,4096.0,1.0\n1,use,7.0,,2.0\n2,free,7.0,,\n3,step,,,\n",
   };
   for (const std::string &form : forms) {
     const Reading file(form);
@@ -219,7 +220,7 @@ TEST(Tolerance, EachFormGivesTheSameEvents) {
 
 TEST(Tolerance, GroupedDigitsAreReadWhereTheyHaveOneMeaning) {
   for (const char *number : {"1,048,000", "1.048.000", "1 048 000", "1'048'000", "1,048,000.00",
-                             "1.048.000,0", "+001048000"}) {
+                             "1.048.000,0", "+001048000", "1.048000E+06", "1,04800000e6"}) {
     EXPECT_EQ(Events("op;id;bytes\nalloc;1;"s + number + "\n"), "+1048000@cuda:0/0 ") << number;
   }
   EXPECT_EQ(Events("op,id,bytes\nalloc,1,\"4,000\"\n"), "+4000@cuda:0/0 ");
@@ -243,9 +244,9 @@ TEST(Limits, OfTablesAreStated) {
   EXPECT_CONTAINS(Error(Gzip(kHeader) + Repeat(comment, 70)), "the limit of 64 MiB");
 
   std::string streams = kHeader, devices = "op,id,bytes,device\n";
-  for (int i = 0; i <= 1 << 16; i++) streams += "oom,,1," + std::to_string(i) + "\n";
+  for (int i = 0; i <= 1 << 14; i++) streams += "oom,,1," + std::to_string(i) + "\n";
   for (int i = 0; i <= 64; i++) devices += "oom,,1,cuda:" + std::to_string(i) + "\n";
-  EXPECT_EQ(Error(streams), "f:65538: more streams than the limit of 65536");
+  EXPECT_EQ(Error(streams), "f:16386: more streams than the limit of 16384");
   EXPECT_EQ(Error(devices), "f:66: more devices than the limit of 64");
 }
 
@@ -301,6 +302,7 @@ TEST(Rmm, ContradictionsAreErrors) {
             "f:4: block 0xa was freed already");
   EXPECT_CONTAINS(Error(start + "1,t,allocate,0xa,8,0\n"), "f:3: block 0xa is allocated again");
   EXPECT_CONTAINS(Error(start + "1,t,free,0xa,9,0\n"), "f:3: block 0xa is freed with size 9");
+  EXPECT_CONTAINS(Error(start + "#DIV/0!,t,free,0xa,8,0\n"), "f:3: the row could be a comment");
   EXPECT_CONTAINS(Error(start + "1,t,free,0xg,8,0\n"), "f:3: pointer '0xg' is not a hexadecimal");
   EXPECT_CONTAINS(Error(start + "1,t,free,10000000000000000,8,0\n"), "does not fit in 64 bits");
 }
@@ -422,6 +424,14 @@ TEST(Snapshot, JsonSurvivesEditors) {
         Replace(json, "\"pools\"", "\"new\":[{\"a\":null},-1.5e3,true,[]],\"pools\"")}) {
     EXPECT_EQ(Events(form), Events(json));
   }
+}
+
+TEST(Snapshot, UnknownActionsAreCountedAndUnknownStatesRefused) {
+  const std::string json = Fixture("version1.json");
+  EXPECT_EQ(Reading(Fixture("pytorch.pickle")).unknown_events, 0U);
+  EXPECT_EQ(Reading(Replace(json, "\"use\"", "\"annotate\"")).unknown_events, 2U);
+  EXPECT_EQ(Events(Replace(json, "\"use\"", "\" USE\"")), Events(json));
+  EXPECT_EQ(Error(Replace(json, "inactive", "idle")), "f: segment 0: a block has an unknown 'state'");
 }
 
 TEST(Snapshot, BrokenJsonNamesItsLine) {
