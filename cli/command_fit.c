@@ -68,9 +68,8 @@ bool command_fit(const job *work) {
     return true;
   }
   summary_print_text(work, &state.best, capacity);
-  printf("\nIt fits in %s (--capacity %zuMiB), %.1f%% above its peak of live bytes.\n",
-         console_size(capacity).text, capacity >> 20,
-         100 * ((double)capacity / (double)peak_live - 1));
+  printf("\nIt fits in %s (--capacity %zuMiB), %s above its peak of live bytes.\n",
+         console_size(capacity).text, capacity >> 20, console_size(capacity - peak_live).text);
   puts("A real GPU needs room for its CUDA context and libraries as well.");
   return true;
 }

@@ -41,7 +41,8 @@ static void warn_of_gaps(const job *work) {
                  work->name, recording->earlier_blocks);
   }
   if (recording->unknown_events) {
-    console_warn("%s: events with an action that this weir does not know are left out: %zu", work->name, recording->unknown_events);
+    console_warn("%s: events with an action that this weir does not know are left out: %zu",
+                 work->name, recording->unknown_events);
   }
   if (recording->private_bytes) {
     console_warn(

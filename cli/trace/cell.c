@@ -89,14 +89,16 @@ static bool is_scientific(const char *at, const char *end) {
 }
 
 /* 6.7108864E+07 gives every digit. 6.71E+07 is what a spreadsheet showed of some other number. */
-static const char *take_scientific(const char *at, const char *end, uint64_t *number, bool overflow) {
+static const char *take_scientific(const char *at, const char *end, uint64_t *number,
+                                   bool overflow) {
   at += *at == '.' || *at == ',';
   size_t places = take_digits(&at, end, number, &overflow);
   at += 1 + (at[1] == '+');
   uint64_t exponent = 0;
   if (!take_digits(&at, end, &exponent, &overflow) || at < end) return NOT_WHOLE;
   if (overflow) return TOO_LARGE;
-  if (exponent > places) return "is in scientific notation, and may have lost digits: save it in full";
+  if (exponent > places)
+    return "is in scientific notation, and may have lost digits: save it in full";
   for (; places > exponent; places--, *number /= 10) {
     if (*number % 10) return NOT_WHOLE;
   }

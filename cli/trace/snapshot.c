@@ -27,12 +27,13 @@ typedef enum action {
 } action;
 
 static const char *const ACTION_NAMES[ACTION_UNKNOWN] = {
-    "alloc", "free_completed", "free_requested", "free",         "use",
-    "oom",   "segment_alloc",  "segment_map",    "segment_free", "segment_unmap", "snapshot"};
+    "alloc",         "free_completed", "free_requested", "free",          "use",     "oom",
+    "segment_alloc", "segment_map",    "segment_free",   "segment_unmap", "snapshot"};
 
 /* PyTorch's docs give the third name for the second. */
 enum { STATE_LIVE, STATE_PENDING, STATE_AWAITING, STATE_FREE, STATE_UNKNOWN };
-static const char *const STATE_NAMES[STATE_UNKNOWN] = {"active_allocated", "active_pending_free", "active_awaiting_free", "inactive"};
+static const char *const STATE_NAMES[STATE_UNKNOWN] = {"active_allocated", "active_pending_free",
+                                                       "active_awaiting_free", "inactive"};
 
 typedef struct snapshot_reader {
   builder *build;
@@ -217,7 +218,8 @@ static bool read_block(snapshot_reader *reader, parsed_value block, uint64_t str
   if (state == STATE_UNKNOWN) return input_fail(reader->in, "a block has an unknown 'state'");
   const uint64_t start = *address;
   *address += request.bytes;
-  const bool live = state == STATE_LIVE || (state != STATE_FREE && reader->ends_block == ACTION_FREE_COMPLETED);
+  const bool live =
+      state == STATE_LIVE || (state != STATE_FREE && reader->ends_block == ACTION_FREE_COMPLETED);
   return !live || (get_optional(reader, block, KEY_REQUESTED_SIZE, &request.bytes) &&
                    get_tag(reader, block, &request.tag) &&
                    builder_assume_live(reader->build, start, request));

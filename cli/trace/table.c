@@ -180,7 +180,8 @@ typedef struct near_miss {
   const char *column;
 } near_miss;
 
-static bool try_header(table *rows, const table_layout *const *layouts, bool commented, near_miss *miss) {
+static bool try_header(table *rows, const table_layout *const *layouts, bool commented,
+                       near_miss *miss) {
   for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
     if (split(rows, *delimiter) != SPLIT_DONE) continue;
     if (commented && !cell_is(rows->cells.items[0], "#")) continue; /* a column of row numbers */
@@ -252,7 +253,8 @@ static bool is_data_despite_hash(table *rows) {
   }
   for (size_t field = 1; field < rows->layout->free_text; field++) {
     if (rows->column_of[field] != 0) continue;
-    return input_fail(rows->in, "the row could be a comment, or have the %s '%s': mend or delete it",
+    return input_fail(rows->in,
+                      "the row could be a comment, or have the %s '%s': mend or delete it",
                       rows->layout->fields[field], excerpt_of(rows->field[field]).text);
   }
   return true;
@@ -314,7 +316,8 @@ bool table_next(table *rows) {
       return true;
     }
     if (!filled_width(rows) || repeats_header(rows)) continue;
-    return input_fail(rows->in, "%s '%s' is not one of %s", rows->layout->fields[0], excerpt_of(rows->field[0]).text, rows->layout->actions_text);
+    return input_fail(rows->in, "%s '%s' is not one of %s", rows->layout->fields[0],
+                      excerpt_of(rows->field[0]).text, rows->layout->actions_text);
   }
   rows->cut_short = rows->awaiting_end || rows->in->truncated;
   return false;

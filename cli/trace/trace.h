@@ -57,7 +57,7 @@ typedef struct trace {
   size_t earlier_blocks;  /* live before the recording began; they are the first events */
   size_t failed_requests; /* that the recording shows to have run out of memory */
   uint64_t largest_failure;
-  size_t unknown_events; /* of a snapshot, which were skipped */
+  size_t unknown_events;  /* of a snapshot, which were skipped */
   uint64_t private_bytes; /* that a snapshot holds in private pools, which events do not model */
 
   struct trace_tags *tags;

@@ -10,6 +10,10 @@
 #include "weir/options.h"
 #include "weir/snapshot.h"
 
+extern "C" {
+#include "cli/workload.h"
+}
+
 namespace {
 
 using namespace std::string_literals;
@@ -177,6 +181,31 @@ TEST(Replay, WorkThatFinishesAtStepsHoldsMemoryUntilThen) {
 TEST(Replay, ThreeLaggingStreamsOfARealModelAreSafe) {
   const Outcome json = Json("replay traces/llama7b_fsdp.csv.gz --check --finish steps");
   EXPECT_EQ(json.Number("violations"), 0);
+}
+
+// Plays the part of an allocator that hands a block out again without regard to its other stream.
+TEST(Replay, TheCheckCatchesAnEarlyReuse) {
+  trace recording;
+  char error[TRACE_ERROR_SIZE];
+  const std::string file = Trace("alloc,1,512\nuse,1,,1\nfree,1\nalloc,2,512\n");
+  ASSERT_TRUE(trace_load(file.c_str(), nullptr, &recording, error));
+  target_settings settings = {};
+  settings.check = true;
+  ASSERT_EQ(weir_options_init(&settings.options), WEIR_OK);
+  target on;
+  workload work;
+  void *block = nullptr;
+  ASSERT_TRUE(target_open(&on, &settings, &recording));
+  ASSERT_TRUE(workload_init(&work, &on, recording.slot_count));
+  ASSERT_EQ(weir_alloc(on.devices[0].handle, 512, nullptr, &block), WEIR_OK);
+  for (size_t i = 0; i < recording.event_count; i++) {
+    EXPECT_EQ(sim_violations(), 0U);
+    EXPECT_TRUE(workload_play(&work, &recording.events[i], block));
+  }
+  EXPECT_EQ(sim_violations_of(SIM_UNORDERED), 1U);
+  workload_destroy(&work);
+  target_close(&on);
+  trace_destroy(&recording);
 }
 
 TEST(Replay, HonoursWeirConf) {

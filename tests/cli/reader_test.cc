@@ -1,5 +1,5 @@
-#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <map>
@@ -8,6 +8,26 @@
 #include "cli/trace/trace.h"
 #include "tests/cli/files.h"
 
+// Counts down to the one host allocation that fails.
+static int allocations_before_failure = -1;
+
+static bool AllocationFails() {
+  return allocations_before_failure >= 0 && allocations_before_failure-- == 0;
+}
+
+extern "C" {
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *memory, size_t size);
+
+void *__wrap_calloc(size_t count, size_t size) {
+  return AllocationFails() ? nullptr : __real_calloc(count, size);
+}
+
+void *__wrap_realloc(void *memory, size_t size) {
+  return AllocationFails() ? nullptr : __real_realloc(memory, size);
+}
+}
+
 namespace {
 
 using namespace std::string_literals;
@@ -15,7 +35,8 @@ using namespace std::string_literals;
 // What reading a file named "f" gives.
 struct Reading : trace {
   explicit Reading(const std::string &content, bool retry_failed = false) : trace{} {
-    const int file = open(WriteTemp("f", content).c_str(), O_RDONLY);
+    const int file = memfd_create("f", 0);
+    EXPECT_EQ(pwrite(file, content.data(), content.size(), 0), ssize_t(content.size()));
     const trace_options options = {true, retry_failed, nullptr, nullptr};
     char message[TRACE_ERROR_SIZE];
     if (!trace_read(file, "f", &options, this, message)) error = message;
@@ -109,7 +130,7 @@ TEST(Trace, BrokenRowsNameTheFileTheLineAndTheCause) {
       {"alloc,18446744073709551616,1,0", "id '18446744073709551616' does not fit in 64 bits"},
       {"alloc,2,18446744073709551615,0", "18446744073709551615 bytes take the device past"},
       {"alloc,2,1.25e1,0", "bytes '1.25e1' is not a whole number"},
-{"alloc,2,,0", "the alloc row has no bytes"},
+      {"alloc,2,,0", "the alloc row has no bytes"},
       {"use,1,,", "the use row has no stream"},
       {"alloc,2,4,096,0", "the row has 5 cells, and the header only 4"},
       {"alloc,1,8,0", "block 1 is allocated again before its free"},
@@ -266,6 +287,21 @@ TEST(Limits, OfSnapshotsAreStated) {
   EXPECT_CONTAINS(Error("\x80\x04X\xff\xff\xff\x7f" + std::string(2 << 20, 'x')), "limit of 1 MiB");
   EXPECT_CONTAINS(Error("{\"" + std::string(2 << 20, 'x')), "limit of 1 MiB");
   EXPECT_CONTAINS(Error("{\"a\":" + std::string(2 << 20, ' ')), "limit of 1 MiB");
+}
+
+TEST(Limits, EachHostAllocationMayFail) {
+  for (const char *name : {"version1.csv", "version1.json", "rmm.csv", "pytorch.pickle"}) {
+    const std::string content = Fixture(name);
+    int failures = 0;
+    for (;; failures++) {
+      allocations_before_failure = failures;
+      const std::string error = Error(content);
+      if (allocations_before_failure >= 0) break;
+      EXPECT_CONTAINS(error, "not enough memory") << name << " " << failures;
+    }
+    allocations_before_failure = -1;
+    EXPECT_GT(failures, 10);
+  }
 }
 
 // ---- RMM logs ----
@@ -431,7 +467,8 @@ TEST(Snapshot, UnknownActionsAreCountedAndUnknownStatesRefused) {
   EXPECT_EQ(Reading(Fixture("pytorch.pickle")).unknown_events, 0U);
   EXPECT_EQ(Reading(Replace(json, "\"use\"", "\"annotate\"")).unknown_events, 2U);
   EXPECT_EQ(Events(Replace(json, "\"use\"", "\" USE\"")), Events(json));
-  EXPECT_EQ(Error(Replace(json, "inactive", "idle")), "f: segment 0: a block has an unknown 'state'");
+  EXPECT_EQ(Error(Replace(json, "inactive", "idle")),
+            "f: segment 0: a block has an unknown 'state'");
 }
 
 TEST(Snapshot, BrokenJsonNamesItsLine) {

@@ -104,7 +104,7 @@ def test_each_device_can_be_chosen(open_report):
 def test_the_users_text_stays_text(open_report):
     markup = "</script><!--<script><img src=x onerror=console.log(1)>&amp;"
     page = open_report(f'alloc,1,{MIB},0,a<b>c:0,"{markup}"\n', name="<i>x&lt;.csv")
-    assert page.inner_text("#file").endswith("<i>x&lt;.csv")
+    assert page.inner_text("#file") == "<i>x&lt;.csv"
     assert page.text_content("#device") == "a<b>c:0"
     assert markup in page.inner_text("#largest")
     assert markup in hover(page, "#map", 0.5, 0.5)
