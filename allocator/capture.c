@@ -11,6 +11,8 @@ typedef struct route {
   weir_route rule;
   bool is_capture, ended;
   uint64_t capture; /* the driver's id, once known */
+  bool has_stream_id;
+  uint64_t stream_id; /* asked before the capture began, since it cannot be afterwards */
   bool thread_bound;
   pthread_t thread;
   size_t running; /* threads inside `matches` */
@@ -38,15 +40,15 @@ static bool names_stream(const route *way, const void *handle) {
 static bool declares(weir_device *device, route *way, const stream_view *view) {
   if (!way->is_capture || way->ended || view->record->home != device) return false;
   if (names_stream(way, view->record->handle)) return true;
-  if (!way->rule.matches && !way->thread_bound) {
+  if (names_stream(way, way->rule.stream)) {
     weir_stream_traits traits = {0};
     if (!DRIVER(device, stream_describe, way->rule.stream, &traits)) way->capture = traits.capture;
   }
   return view->capture && way->capture == view->capture;
 }
 
-static bool accepts(weir_device *device, route *way, void *handle) {
-  if (!way->rule.matches) return names_stream(way, handle);
+static bool accepts(weir_device *device, route *way, void *handle, const stream_view *view) {
+  if (!way->rule.matches) return names_stream(way, device->ordered ? view->record->handle : handle);
   way->running++;
   lock_release(&device->lock);
   bool accepted = way->rule.matches(way->rule.user, handle);
@@ -58,12 +60,21 @@ static bool accepts(weir_device *device, route *way, void *handle) {
 weir_pool *route_find(weir_device *device, void *handle, const stream_view *view) {
   for (route *way = device->routes; way; way = way->next) {
     if (way->ended) continue;
-    if (!accepts(device, way, handle) && !(view->capturing && declares(device, way, view)))
-      continue;
+    bool accepted = accepts(device, way, handle, view);
+    if (!accepted && !(view->capturing && declares(device, way, view))) continue;
     if (view->capturing) way->capture = view->capture;
     return way->pool;
   }
   return NULL;
+}
+
+bool capture_stream_id(const weir_device *device, const void *handle, uint64_t *out) {
+  for (const route *way = device->routes; way; way = way->next) {
+    if (!way->has_stream_id || !names_stream(way, handle)) continue;
+    *out = way->stream_id;
+    return true;
+  }
+  return false;
 }
 
 bool pool_has_route(const weir_pool *pool) {
@@ -78,26 +89,30 @@ static weir_status add_route(weir_pool *pool, const weir_route *rule, bool is_ca
   weir_stream_traits traits = {0};
   bool by_stream = !rule->matches && device->ordered;
   if (by_stream && rule->stream) TRY(DRIVER(device, stream_describe, rule->stream, &traits));
+  if (by_stream && is_capture && (!rule->stream || traits.is_default)) {
+    return weir_fail(WEIR_ERROR_ARGUMENT, "the default stream cannot be captured");
+  }
+  uint64_t stream_id = 0;
+  bool has_stream_id = by_stream && is_capture && !traits.capturing;
+  if (has_stream_id) TRY(DRIVER(device, stream_id, rule->stream, &stream_id));
   route *way = calloc(1, sizeof *way);
   if (!way) return no_host_memory();
-  weir_status status = by_stream && is_capture ? stream_attach(device, rule->stream) : WEIR_OK;
-  if (status) {
-    free(way);
-    return status;
-  }
   *way = (route){.next = device->routes,
                  .pool = pool,
                  .rule = WEIR_ROUTE_INIT,
                  .is_capture = is_capture,
+                 .has_stream_id = has_stream_id,
+                 .stream_id = stream_id,
                  .thread_bound = traits.thread_bound,
                  .thread = pthread_self()};
   copy_sized(&way->rule, rule);
+  if (traits.is_default) way->rule.stream = NULL;
   device->routes = way;
   device_set_detour(device, DETOUR_ROUTES, true);
   return WEIR_OK;
 }
 
-static weir_status remove_route(weir_pool *pool, bool is_capture, weir_route *rule) {
+static weir_status remove_route(weir_pool *pool, bool is_capture) {
   weir_device *device = pool->device;
   route *way = device->routes;
   while (way && (way->pool != pool || way->is_capture != is_capture || way->ended)) way = way->next;
@@ -109,7 +124,6 @@ static weir_status remove_route(weir_pool *pool, bool is_capture, weir_route *ru
   while (way->running) lock_pause(&device->lock);
   UNLINK(&device->routes, way, next);
   device_set_detour(device, DETOUR_ROUTES, device->routes != NULL);
-  *rule = way->rule;
   free(way);
   return WEIR_OK;
 }
@@ -125,8 +139,7 @@ weir_status weir_route_begin(weir_pool *pool, const weir_route *rule) {
 weir_status weir_route_end(weir_pool *pool) {
   REQUIRE(pool);
   TRY(device_enter(pool->device));
-  weir_route rule;
-  weir_status status = remove_route(pool, false, &rule);
+  weir_status status = remove_route(pool, false);
   device_leave(pool->device);
   return status;
 }
@@ -247,6 +260,16 @@ void capture_refresh(weir_device *device) {
   }
 }
 
+void capture_refresh_lenders(const weir_device *device) {
+  for (weir_device *other = device->info.allocator->devices; other; other = other->next) {
+    if (other == device || !atomic_load(&other->lends_streams)) continue;
+    bool in_doubt = atomic_load(&other->open_watches) || atomic_load(&other->detected_captures);
+    if (!in_doubt || device_enter(other)) continue;
+    capture_refresh(other);
+    device_leave(other);
+  }
+}
+
 void captures_destroy(weir_device *device) {
   for (route *next; device->routes; device->routes = next) {
     next = device->routes->next;
@@ -275,9 +298,6 @@ weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule) {
   if (!device->ordered) {
     return weir_fail(WEIR_ERROR_UNSUPPORTED, "%s has no streams to capture", device->label);
   }
-  if (!rule->matches && !rule->stream) {
-    return weir_fail(WEIR_ERROR_ARGUMENT, "the default stream cannot be captured");
-  }
   TRY(device_enter_backing(device));
   weir_status status = add_route(pool, rule, true);
   if (!status) {
@@ -297,15 +317,14 @@ weir_status weir_capture_end(weir_pool *pool) {
   REQUIRE(pool);
   weir_device *device = pool->device;
   TRY(device_enter(device));
-  weir_route rule = WEIR_ROUTE_INIT;
-  weir_status status = remove_route(pool, true, &rule);
+  weir_status status = remove_route(pool, true);
   if (!status) {
     pool->open_captures--;
     atomic_fetch_sub(&device->declared_captures, 1);
     capture_refresh(device);
   }
   device_leave(device);
-  return status || rule.matches ? status : weir_stream_retire(device, rule.stream);
+  return status;
 }
 
 weir_status weir_capture_release(weir_pool *pool) {

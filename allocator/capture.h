@@ -8,6 +8,9 @@
 /* The pool that the newest matching route names, or null. Lets go of the lock around predicates. */
 weir_pool *route_find(weir_device *device, void *handle, const stream_view *view);
 
+/* The id of a stream whose capture was declared, by which graphs share what it has freed. */
+bool capture_stream_id(const weir_device *device, const void *handle, uint64_t *out);
+
 /* Whether the capture that `view` is in has a hold on `pool`. */
 bool capture_holds(weir_device *device, const stream_view *view, const weir_pool *pool);
 
@@ -23,6 +26,9 @@ void capture_observe(weir_device *device, void *handle, const weir_stream_traits
 
 /* Looks whether undeclared captures have ended, and drops the holds of graphs that are gone. */
 void capture_refresh(weir_device *device);
+
+/* The same for the devices whose streams `device` may have to wait for. No lock is held. */
+void capture_refresh_lenders(const weir_device *device);
 
 bool pool_has_route(const weir_pool *pool);
 

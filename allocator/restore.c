@@ -18,18 +18,17 @@ typedef ARRAY_OF(target) targets;
 
 static uintptr_t end_of(const target *goal) { return goal->saved->address + goal->saved->size; }
 
-static weir_status check_mapped(const weir_pool *pool, const weir_snapshot_block *saved,
-                                zone **area) {
-  const chunk *first = chunk_at(pool->device, saved->address);
+static weir_status check_mapped(const zone *area, const weir_snapshot_block *saved) {
+  const weir_device *device = area->pool->device;
+  const chunk *first = chunk_at(device, saved->address);
   for (uintptr_t at = saved->address; at < saved->address + saved->size;) {
-    const chunk *memory = chunk_at(pool->device, at);
-    if (!memory || memory->region != first->region || memory->zone->pool != pool) {
+    const chunk *memory = chunk_at(device, at);
+    if (!memory || memory->region != first->region || memory->zone != area) {
       weir_fail(WEIR_ERROR_ARGUMENT, "the saved block at %p is no longer in the pool's memory",
                 as_pointer(saved->address));
       return WEIR_ERROR_ARGUMENT;
     }
     at = memory->address + memory->size;
-    *area = memory->zone;
   }
   return WEIR_OK;
 }
@@ -50,10 +49,14 @@ static weir_status check_no_graph_needs(const weir_device *device, const target 
 
 static weir_status list_targets(weir_pool *pool, const weir_snapshot *saved, targets *all) {
   const weir_snapshot_block *view;
-  for (size_t i = 0; (view = weir_snapshot_block_at(saved, i)); i++) {
+  const weir_snapshot_segment *segment = NULL;
+  for (size_t i = 0, next = 0; (view = weir_snapshot_block_at(saved, i)); i++) {
+    if (!segment || i == segment->first_block + segment->block_count) {
+      segment = weir_snapshot_segment_at(saved, next++);
+    }
     if (view->state != WEIR_BLOCK_LIVE) continue;
-    zone *area = NULL;
-    TRY(check_mapped(pool, view, &area));
+    zone *area = &pool->zones[segment->small ? KIND_SMALL : KIND_LARGE];
+    TRY(check_mapped(area, view));
     if (!ARRAY_APPEND(*all, ((target){.saved = view}))) return no_host_memory();
     target *goal = &all->items[all->count - 1];
     TRY(stream_view_owner(pool->device, view->stream, &goal->view));

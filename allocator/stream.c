@@ -92,6 +92,9 @@ static weir_status get_record(weir_device *device, weir_device *home, void *hand
       .thread = pthread_self(),
   };
   if (wanted.handle && !wanted.nameless) TRY(DRIVER(home, stream_id, handle, &wanted.id));
+  if (wanted.nameless && home == device) {
+    wanted.nameless = !capture_stream_id(device, handle, &wanted.id);
+  }
 
   stream *record = find_record(device, &wanted);
   if (!record) {
@@ -152,14 +155,18 @@ stream_view stream_view_at_free(weir_device *device, stream *owner) {
                      : owner->mode == STREAM_BORROWED &&
                            (!owner->thread_bound || pthread_equal(owner->thread, pthread_self()));
   weir_stream_traits traits = {0};
-  if (may_ask && describe(device, device, owner->handle, &traits)) traits = (weir_stream_traits){0};
+  /* A free does not fail for this, and a capture that it missed would lose its block. */
+  if (may_ask && describe(device, device, owner->handle, &traits) &&
+      describe(device, device, owner->handle, &traits)) {
+    traits = (weir_stream_traits){.capturing = !gate_is_open(device)};
+  }
   owner->pins++;
   return (stream_view){owner, traits.capturing, traits.capture};
 }
 
 /* ---- Attaching and retiring ---- */
 
-weir_status stream_attach(weir_device *device, void *handle) {
+static weir_status attach(weir_device *device, void *handle) {
   if (!handle || !device->ordered) return WEIR_OK;
   weir_stream_traits traits = {0};
   TRY(describe(device, device, handle, &traits));
@@ -207,7 +214,7 @@ weir_status weir_stream_attach(weir_device *device, void *stream_handle) {
   if (stream_handle) TRY(stream_home(device, stream_handle, &home));
   if (!home) return WEIR_OK;
   TRY(device_enter(home));
-  weir_status status = stream_attach(home, stream_handle);
+  weir_status status = attach(home, stream_handle);
   device_leave(home);
   return status;
 }

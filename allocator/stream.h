@@ -45,8 +45,6 @@ static inline void stream_view_end(const stream_view *view) {
   if (view->record) view->record->pins--;
 }
 
-weir_status stream_attach(weir_device *device, void *handle);
-
 /* ---- These take the locks they need ---- */
 
 /* The device whose streams a call on `device` is given; null if none. Pinned memory has no streams

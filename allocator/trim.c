@@ -23,9 +23,9 @@ static weir_status release_finished(weir_device *device, const weir_pool *only, 
 }
 
 static weir_status trim_locked(weir_device *device, const weir_pool *only, size_t keep) {
-  capture_refresh(device);
-  if (!gate_is_open(device)) return WEIR_OK;
   for (bool waited = false;; waited = true) {
+    capture_refresh(device); /* a wait may have seen a graph's last replay out */
+    if (!gate_is_open(device)) return WEIR_OK;
     TRY(driver_ready(device));
     TRY(release_finished(device, only, keep));
     weir_status status = WEIR_ERROR_BUSY;
@@ -39,6 +39,7 @@ static weir_status trim_locked(weir_device *device, const weir_pool *only, size_
 }
 
 static weir_status trim(weir_device *device, const weir_pool *only, size_t keep) {
+  capture_refresh_lenders(device);
   TRY(device_enter_backing(device));
   weir_status status = trim_locked(device, only, keep);
   device_leave_backing(device);
