@@ -1,0 +1,57 @@
+// Runs random programs, each from its own seed. docs/contributing.md describes the long form.
+#include <gtest/gtest.h>
+
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+
+#include "tests/allocator/random/program.h"
+
+namespace {
+
+constexpr uint64_t kStepsPerProgram = 4000, kDefaultOperations = 120000;
+
+uint64_t Setting(const char *name, uint64_t otherwise) {
+  const char *text = std::getenv(name);
+  return text ? std::strtoull(text, nullptr, 10) : otherwise;
+}
+
+// What went wrong, if anything.
+std::string RunProgram(uint64_t seed, uint64_t check_every, Totals &totals) {
+  Program program(seed, totals);
+  uint64_t step = 0;
+  try {
+    while (++step <= kStepsPerProgram) {
+      program.Step();
+      if (step % check_every == 0) program.CheckEverything();
+    }
+    program.Finish();
+  } catch (const std::runtime_error &error) {
+    return "WEIR_RANDOM_SEED=" + std::to_string(seed) + ", step " + std::to_string(step) + ", " +
+           program.description() + "\n" + error.what();
+  }
+  return "";
+}
+
+TEST(RandomPrograms, AgreeWithTheModelAndNeverShareMemoryInUse) {
+  const uint64_t operations = Setting("WEIR_RANDOM_OPERATIONS", kDefaultOperations);
+  const uint64_t check_every = std::max<uint64_t>(1, Setting("WEIR_RANDOM_CHECK_EVERY", 0));
+  Totals totals = {};
+  for (uint64_t seed = Setting("WEIR_RANDOM_SEED", 1); totals.operations < operations; seed++) {
+    const std::string failure = RunProgram(seed, check_every, totals);
+    ASSERT_TRUE(failure.empty()) << failure;
+  }
+
+  const std::pair<const char *, uint64_t> counts[] = {
+      {"operations", totals.operations},     {"allocations", totals.allocations},
+      {"out of memory", totals.ooms},        {"moves", totals.moves},
+      {"stream waits", totals.stream_waits}, {"host waits", totals.host_waits},
+      {"replays", totals.replays},           {"restores", totals.restores},
+      {"injected faults", totals.faults}};
+  for (const auto &[what, count] : counts) {
+    std::printf("%12" PRIu64 " %s\n", count, what);
+    EXPECT_TRUE(count || operations < kDefaultOperations) << "no " << what;
+  }
+}
+
+}  // namespace
