@@ -82,7 +82,7 @@ TEST_F(OwnBackEnd, HoldsTensorsThatShowInItsStats) {
   EXPECT_EQ(tensor.Get(aoti_torch_get_device_type), kMps);
   EXPECT_EQ(tensor.Get(aoti_torch_get_device_index), 1);
   EXPECT_EQ(StatsOf(kToy1).requested_bytes.all.current, 4000);
-  EXPECT_NE(ListHandles().find("on toy:1"), std::string::npos);
+  EXPECT_PRED2(Holds, ListHandles(), "on toy:1");
   EXPECT_EQ(Empty({kMps, -1}, {}).Get(aoti_torch_get_device_index), 0);
 }
 

@@ -104,8 +104,13 @@ void Scenario() {
   STEP(aoti_torch_scalar_to_tensor_int64(value, scalar.Out()));
   STEP(aoti_torch_new_uninitialized_tensor(assigned.Out()));
   STEP(aoti_torch_assign_tensors(far, assigned));
-  std::vector<Tensor> many(600);  // the table of handles must grow
-  for (Tensor &each : many) STEP(aoti_torch_new_tensor_handle(scalar, each.Out()));
+  Step("growing the table of handles", [&] {
+    std::vector<Tensor> many(600);
+    for (Tensor &each : many) {
+      if (weir_aoti_error error = aoti_torch_new_tensor_handle(scalar, each.Out())) return error;
+    }
+    return 0;
+  });
 }
 
 void CapturedScenario() {

@@ -9,6 +9,7 @@
 
 #include "sim/sim.h"
 #include "tests/aoti/views.h"
+#include "tests/support/holds.h"
 #include "weir/stats.h"
 
 struct Place {

@@ -425,8 +425,8 @@ TEST_F(Leaks, TheListingCoversBlobsAndUndefinedTensorsAndIsCutToFit) {
   Tensor undefined;
   ASSERT_OK(aoti_torch_new_uninitialized_tensor(undefined.Out()));
   std::string whole = ListHandles();
-  EXPECT_NE(whole.find("bool[] on host:0, borrows 1 bytes"), std::string::npos) << whole;
-  EXPECT_NE(whole.find("uninitialized_tensor: undefined\n"), std::string::npos) << whole;
+  EXPECT_PRED2(Holds, whole, "bool[] on host:0, borrows 1 bytes");
+  EXPECT_PRED2(Holds, whole, "uninitialized_tensor: undefined\n");
   char start[10];
   EXPECT_EQ(weir_aoti_list_handles(start, sizeof start), whole.size());
   EXPECT_EQ(start, whole.substr(0, 9));

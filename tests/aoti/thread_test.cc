@@ -8,6 +8,9 @@
 
 #include "tests/aoti/fixture.h"
 
+// At a fork jemalloc takes more locks than ThreadSanitizer's deadlock detector has room for.
+extern "C" const char *__tsan_default_options() { return "detect_deadlocks=0"; }
+
 namespace {
 
 using Threads = ShimTest;

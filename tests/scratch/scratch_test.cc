@@ -6,14 +6,11 @@
 #include <vector>
 
 #include "sim/sim.h"
+#include "tests/support/holds.h"
 #include "weir/options.h"
 #include "weir/stats.h"
 
 namespace {
-
-bool Says(const char *words) {
-  return std::string(weir_last_error()).find(words) != std::string::npos;
-}
 
 class OverABuffer : public testing::Test {
  protected:
@@ -41,14 +38,14 @@ TEST_F(OverABuffer, ZeroBytesGivesTheAlignedCursor) {
 TEST_F(OverABuffer, ARefusalGivesNullAndChangesNothing) {
   weir_scratch_alloc(&arena_, 201, 1);
   EXPECT_EQ(weir_scratch_alloc(&arena_, 56, 1), nullptr);
-  EXPECT_TRUE(Says("no room"));
+  EXPECT_PRED2(Holds, weir_last_error(), "no room");
   EXPECT_EQ(weir_scratch_alloc(&arena_, 50, 8), nullptr);
   EXPECT_EQ(weir_scratch_alloc(&arena_, SIZE_MAX, 8), nullptr);
   EXPECT_EQ(weir_scratch_alloc(&arena_, 1, size_t{1} << 63), nullptr);
   EXPECT_EQ(weir_scratch_alloc(&arena_, 1, 3), nullptr);
-  EXPECT_TRUE(Says("power of two"));
+  EXPECT_PRED2(Holds, weir_last_error(), "power of two");
   EXPECT_EQ(weir_scratch_alloc_array(&arena_, size_t{1} << 63, 2, 1), nullptr);
-  EXPECT_TRUE(Says("overflow"));
+  EXPECT_PRED2(Holds, weir_last_error(), "overflow");
   EXPECT_EQ(weir_scratch_high_water(&arena_), 201U);
   EXPECT_EQ(weir_scratch_alloc(&arena_, 55, 1), buffer_ + 201);
 }
