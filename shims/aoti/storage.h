@@ -21,8 +21,8 @@ typedef struct storage {
   storage_owner *owner; /* null for a blob, and for zero bytes */
 } storage;
 
-/* Inside a capture, weir_free can lack host memory. A delete must neither fail nor leak, so such
- * blocks wait in this list for the next allocation. */
+/* Inside a capture, weir_free needs host memory and the driver, and leaves the block live if either
+ * fails. A delete must neither fail nor leak, so the block waits here for the next allocation. */
 SHARED _Atomic(storage_owner *) storage_unfreed;
 COLD void storage_free_later(storage_owner *owner);
 COLD void storage_retry_frees(void);
@@ -49,7 +49,8 @@ WARM weir_aoti_error storage_allocate(spares *mine, weir_device *device, void *s
 
 WARM weir_aoti_error storage_free(spares *mine, storage_owner *owner) {
   weir_status status = weir_free(device_allocator, owner->block);
-  if (RARELY(status == WEIR_ERROR_HOST_MEMORY)) {
+  if (RARELY(status == WEIR_ERROR_HOST_MEMORY || status == WEIR_ERROR_DRIVER ||
+             status == WEIR_ERROR_DEVICE_LOST)) {
     storage_free_later(owner);
     return WEIR_AOTI_OK;
   }

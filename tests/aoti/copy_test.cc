@@ -267,6 +267,10 @@ TEST_F(Items, EveryScalarComesBackAsItWent) {
   EXPECT_EQ(narrow.Get(aoti_torch_item_complex64).imaginary, -2);
   EXPECT_EQ(wide.Get(aoti_torch_item_complex64).real, 3);
   EXPECT_EQ(wide.Get(aoti_torch_item_int8), 3);
+  uint16_t halves[] = {0x3c00, 0x4000};
+  EXPECT_EQ(
+      Blob(halves, kCpu, {}, aoti_torch_dtype_complex32()).Get(aoti_torch_item_complex64).imaginary,
+      2);
   float real = 0;
   EXPECT_REFUSED(aoti_torch_item_float32(narrow, &real), "complex");
 }

@@ -113,15 +113,16 @@ void Scenario() {
   });
 }
 
+// The caller's own guard is open around the capture, so freeing an earlier block takes memory.
 void CapturedScenario() {
   const int64_t count = 1200;
   void *stream = sim_stream_create(0);
   Tensor input, unused, output;
+  weir_aoti_guard outer = nullptr;
   weir_aoti_guard guard = nullptr;
-  STEP(aoti_torch_create_cuda_stream_guard(stream, 0, &guard));
+  STEP(aoti_torch_create_cuda_stream_guard(stream, 0, &outer));
   STEP(aoti_torch_empty_strided(1, &count, nullptr, kFloat, 1, 0, input.Out()));
   STEP(aoti_torch_empty_strided(1, &count, nullptr, kFloat, 1, 0, unused.Out()));
-  EXPECT_OK(aoti_torch_delete_cuda_stream_guard(guard));
 
   ASSERT_TRUE(sim_capture_begin(0, stream, SIM_CAPTURE_GLOBAL));
   STEP(aoti_torch_create_cuda_stream_guard(stream, 0, &guard));
@@ -131,6 +132,7 @@ void CapturedScenario() {
   input.Delete();
   void *graph = sim_capture_end(0, stream);
   ASSERT_NE(graph, nullptr);
+  EXPECT_OK(aoti_torch_delete_cuda_stream_guard(outer));
 
   sim_graph_launch(0, stream, graph);
   STEP(aoti_torch_empty_strided(1, &count, nullptr, kFloat, 1, 0, input.Out()));

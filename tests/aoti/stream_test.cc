@@ -342,6 +342,29 @@ TEST_F(Graphs, ACapturedRunKeepsItsMemoryAndItsInputUntilTheGraphIsGone) {
   sim_stream_destroy(stream);
 }
 
+TEST_F(Graphs, ARunMayBeCapturedInsideTheCallersOwnGuard) {
+  void *stream = sim_stream_create(0);
+  {
+    StreamGuard outer(0, stream);
+    Tensor input = Counting(kGpu0, {256});
+    input.Data();
+    ASSERT_TRUE(sim_capture_begin(0, stream, SIM_CAPTURE_GLOBAL));
+    RunModel(std::move(input), stream).Delete();
+    void *graph = sim_capture_end(0, stream);
+    ASSERT_NE(graph, nullptr);
+    Tensor later = Counting(kGpu0, {256});
+    std::vector<double> expected = later.Read();
+    sim_graph_launch(0, stream, graph);
+    {
+      OnNewStream other;
+      Trample();
+    }
+    EXPECT_EQ(later.Read(), expected);
+    sim_graph_destroy(graph);
+  }
+  sim_stream_destroy(stream);
+}
+
 TEST_F(Graphs, CopiesWithinADeviceAndFromPinnedMemoryReplayOnNewData) {
   void *stream = sim_stream_create(0);
   Tensor pinned = Empty(kPinned, {6});
