@@ -179,6 +179,31 @@ TEST_F(Streams, AnInputFromAnotherStreamIsNotReusedWhileTheRunReadsIt) {
   TrampleOnTwoStreams();
 }
 
+TEST_F(Streams, BothSidesOfACopyOnAnotherStreamAreHeldUntilItIsDone) {
+  Tensor src = Counting(kGpu0, {256});
+  Tensor dst = Empty(kGpu0, {256});
+  {
+    OnNewStream current;
+    sim_busy(0, current.stream);
+    ASSERT_OK(aoti_torch_copy_(dst, src, 0));
+  }
+  src.Delete();
+  dst.Delete();
+  TrampleOnTwoStreams();
+}
+
+TEST_F(Streams, ATensorIsHeldForItsOwnDevicesStreamInsideAnotherDevicesGuard) {
+  Tensor tensor = Empty(kGpu0, {256});
+  {
+    OnNewStream outer(0);
+    OnNewStream inner(1);
+    sim_busy(0, outer.stream);
+    Launch(tensor);
+  }
+  tensor.Delete();
+  TrampleOnTwoStreams();
+}
+
 TEST_F(Streams, AnOutputThatALaterRunReadsIsHeldForThatRunToo) {
   void *stream = sim_stream_create(0);
   Tensor first = RunModel(Empty(kGpu0, {256}), stream);
