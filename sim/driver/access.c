@@ -1,25 +1,23 @@
 #include "sim/driver/access.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* The work on some bytes of a chunk. Nothing before the last write matters: if that write was in
  * order, whatever follows it follows them too. */
 struct span {
-  uint64_t start, end;
+  struct range range; /* within the chunk */
   struct mark write;
   struct marks *since;
 };
 
 struct claim {
-  struct range range; /* within the chunk */
+  struct range range;
   bool captured;
 };
 
+/* A write replaces the spans that it covers, which keeps their number near that of the blocks. */
 struct history {
-  struct span *spans; /* disjoint and ascending */
-  size_t count, room;
-  void *claims;
+  void *spans, *claims;
 };
 
 /* The part of a range of addresses that lies in one mapping. */
@@ -51,11 +49,15 @@ static struct history *history_of(const struct piece *piece) {
   return chunk->history;
 }
 
+static void free_span(void *span) {
+  drv_marks_drop(((struct span *)span)->since);
+  free(span);
+}
+
 void drv_history_free(struct history *history) {
   if (!history) return;
-  for (size_t i = 0; i < history->count; i++) drv_marks_drop(history->spans[i].since);
+  drv_tree_clear(&history->spans, free_span);
   drv_tree_clear(&history->claims, free);
-  free(history->spans);
   free(history);
 }
 
@@ -100,89 +102,56 @@ static bool all_ordered(const struct marks *marks, const struct timeline *line) 
   return true;
 }
 
-/* Makes room for `more` spans. It first forgets those that the host has seen finish, which is what
- * keeps a history small. */
-static void reserve(struct history *history, size_t more) {
-  if (history->count + more <= history->room) return;
-  size_t kept = 0;
-  for (size_t i = 0; i < history->count; i++) {
-    const struct span span = history->spans[i];
-    if (drv_seen(span.write) && all_ordered(span.since, NULL)) {
-      drv_marks_drop(span.since);
-    } else {
-      history->spans[kept++] = span;
-    }
-  }
-  history->count = kept;
-  history->room = 2 * (kept + more);
-  history->spans = drv_resize(history->spans, history->room, sizeof *history->spans);
+static struct span *add_span(struct history *history, struct span span) {
+  struct span *added = drv_resize(NULL, 1, sizeof *added);
+  *added = span;
+  drv_tree_add(&history->spans, &added->range);
+  return added;
 }
 
-/* Puts `count` spans, yet to be written, in place of those from `first` to before `last`. */
-static void splice(struct history *history, size_t first, size_t last, size_t count) {
-  memmove(history->spans + first + count, history->spans + last,
-          (history->count - last) * sizeof *history->spans);
-  history->count += count - (last - first);
+/* Makes sure that no span crosses `offset`. */
+static void split(struct history *history, uint64_t offset) {
+  struct span *span = drv_tree_at(&history->spans, offset);
+  if (!span || span->range.start == offset) return;
+  const struct span rest = {{offset, span->range.end}, span->write, drv_marks_share(span->since)};
+  span->range.end = offset;
+  add_span(history, rest);
 }
 
-/* Makes sure that no span crosses `offset`, and returns the first at or after it. */
-static size_t split(struct history *history, uint64_t offset) {
-  size_t low = 0;
-  size_t high = history->count;
-  while (low < high) {
-    const size_t middle = (low + high) / 2;
-    if (history->spans[middle].end <= offset) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  if (low == history->count || history->spans[low].start >= offset) return low;
-  splice(history, low, low, 1);
-  history->spans[low].end = history->spans[low + 1].start = offset;
-  drv_marks_share(history->spans[low].since);
-  return low + 1;
-}
-
-/* Adds a reader to the spans from `first` on. Returns where it stopped, at `end` or a gap. */
-static uint64_t add_reader(struct history *history, size_t first, uint64_t start, uint64_t end,
-                           struct mark mark) {
-  if (first == history->count || history->spans[first].start > start) {
-    if (first < history->count) end = drv_min(end, history->spans[first].start);
-    splice(history, first, first, 1);
-    history->spans[first] = (struct span){.start = start, .end = end};
-  }
-  for (size_t i = first; i < history->count && start < end && history->spans[i].start == start;
-       i++) {
-    drv_marks_add(&history->spans[i].since, mark);
-    start = history->spans[i].end;
-  }
-  return start;
-}
-
-/* Returns whether the access is in order. */
-static bool touch_piece(const struct piece *piece, struct mark mark, enum access access) {
-  enum { MOST_ADDED = 3 }; /* two splits and a new span */
-  struct history *history = history_of(piece);
+/* Says whether an access comes after the spans in a range. A stream's write removes them, and its
+ * other work joins them. The host's access is over at once, and leaves no trace. */
+static bool visit(struct history *history, struct range range, struct mark mark,
+                  enum access access) {
+  if (range.start >= range.end) return true;
   const bool writes = access >= ACCESS_WRITE;
-  bool ordered = true;
-  for (uint64_t start = piece->start; start < piece->end;) {
-    reserve(history, MOST_ADDED);
-    const size_t first = split(history, start);
-    const size_t last = split(history, piece->end);
-    for (size_t i = first; i < last && access != ACCESS_USE && start == piece->start; i++) {
-      ordered &= drv_ordered(history->spans[i].write, mark.line);
-      if (writes) ordered &= all_ordered(history->spans[i].since, mark.line);
-    }
-    if (!mark.line) break; /* the host's own access is over at once */
-    if (writes) {
-      for (size_t i = first; i < last; i++) drv_marks_drop(history->spans[i].since);
-      splice(history, first, last, 1);
-      history->spans[first] = (struct span){start, piece->end, mark, NULL};
-      break;
-    }
-    start = add_reader(history, first, start, piece->end, mark);
+  struct span *span = drv_tree_overlap(&history->spans, range.start, range.end);
+  if (!span) {
+    if (writes || !mark.line) return true;
+    span = add_span(history, (struct span){.range = range});
   }
+  const struct range own = span->range;
+  bool ordered = access == ACCESS_USE || drv_ordered(span->write, mark.line);
+  if (writes) ordered &= all_ordered(span->since, mark.line);
+  if (mark.line && writes) {
+    drv_tree_remove(&history->spans, &own);
+    free_span(span);
+  } else if (mark.line) {
+    drv_marks_add(&span->since, mark);
+  }
+  ordered &= visit(history, (struct range){range.start, own.start}, mark, access);
+  ordered &= visit(history, (struct range){own.end, range.end}, mark, access);
+  return ordered;
+}
+
+static bool touch_piece(const struct piece *piece, struct mark mark, enum access access) {
+  struct history *history = history_of(piece);
+  const struct range range = {piece->start, piece->end};
+  if (mark.line) {
+    split(history, range.start);
+    split(history, range.end);
+  }
+  const bool ordered = visit(history, range, mark, access);
+  if (mark.line && access >= ACCESS_WRITE) add_span(history, (struct span){range, mark, NULL});
   return ordered;
 }
 

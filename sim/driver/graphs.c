@@ -10,6 +10,7 @@ struct user_object {
   uint64_t own_references, graph_references;
   CUhostFn destructor;
   void *argument;
+  struct marks *launches; /* which its destructor tells the host have finished */
 };
 
 /* A graph's references to a user object. */
@@ -29,12 +30,18 @@ static struct user_object *find_object(CUuserObject handle) {
   return object;
 }
 
+static void free_object(void *memory) {
+  drv_marks_drop(((struct user_object *)memory)->launches);
+  free(memory);
+}
+
 static void destroy_if_unused(struct user_object *object) {
   if (object->own_references || object->graph_references) return;
+  drv_marks_see(object->launches);
   drv_callback_defer(object->destructor, object->argument);
   drv_tree_remove(&user_objects, &object->handle);
   drv.user_objects--;
-  free(object);
+  free_object(object);
 }
 
 static struct holding *holding_of(struct graph *graph, struct user_object *object) {
@@ -92,7 +99,7 @@ void drv_graph_destroy(struct graph *graph) {
 
 void drv_graphs_reset(void) {
   drv_tree_clear(&graphs, free_graph);
-  drv_tree_clear(&user_objects, free);
+  drv_tree_clear(&user_objects, free_object);
 }
 
 size_t drv_graph_add(struct graph *graph, struct node node) {
@@ -209,6 +216,11 @@ CUresult drv_graph_launch(CUgraphExec handle, CUstream stream) {
   launch->graph = graph;
   graph->launches++;
   replay(graph, stream->line);
+  const struct point end = drv_now(stream->line);
+  for (const struct holding *holding = graph->holdings; holding; holding = holding->next) {
+    if (holding->count) drv_marks_add_point(&holding->object->launches, end);
+  }
+  drv_marks_drop(end.before);
   drv_queue_effect(stream->line, end_launch, launch);
   return CUDA_SUCCESS;
 }
@@ -280,7 +292,7 @@ CUresult on_cuUserObjectCreate(CUuserObject *out, void *argument, CUhostFn destr
     return drv_refuse(CUDA_ERROR_INVALID_VALUE, "it needs a destructor and NO_DESTRUCTOR_SYNC");
   }
   struct user_object *object = drv_new(sizeof *object);
-  *object = (struct user_object){drv_new_handle(), count, 0, destructor, argument};
+  *object = (struct user_object){drv_new_handle(), count, 0, destructor, argument, NULL};
   drv_tree_add(&user_objects, &object->handle);
   drv.user_objects++;
   *out = drv_pointer(object->handle.start);

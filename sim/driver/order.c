@@ -83,6 +83,11 @@ void drv_marks_add(struct marks **marks, struct mark mark) {
   }
 }
 
+void drv_marks_add_point(struct marks **marks, struct point point) {
+  if (point.before) merge(marks, point.before->at, point.before->count);
+  drv_marks_add(marks, point.mark);
+}
+
 bool drv_ordered(struct mark mark, const struct timeline *line) {
   if (drv_seen(mark) || mark.line == line) return true;
   const struct mark *known = line ? find(line->before, mark.line) : NULL;
@@ -192,9 +197,13 @@ static void see(struct mark mark) {
   if (mark.line) mark.line->seen = drv_max(mark.line->seen, mark.time);
 }
 
+void drv_marks_see(const struct marks *marks) {
+  for (size_t i = 0; marks && i < marks->count; i++) see(marks->at[i]);
+}
+
 static void see_point(struct point point) {
   see(point.mark);
-  for (size_t i = 0; point.before && i < point.before->count; i++) see(point.before->at[i]);
+  drv_marks_see(point.before);
 }
 
 bool drv_query(struct point point) {
@@ -247,8 +256,7 @@ static void append(struct timeline *line, struct task task) {
 
 void drv_wait(struct timeline *line, struct point point) {
   if (drv_ordered(point.mark, line)) return;
-  if (point.before) merge(&line->before, point.before->at, point.before->count);
-  drv_marks_add(&line->before, point.mark);
+  drv_marks_add_point(&line->before, point);
   append(line, (struct task){.kind = TASK_WAIT, .awaited = point.mark});
   line->queued++;
 }

@@ -38,6 +38,9 @@ struct point {
 struct marks *drv_marks_share(struct marks *marks);
 void drv_marks_drop(struct marks *marks);
 void drv_marks_add(struct marks **marks, struct mark mark);
+void drv_marks_add_point(struct marks **marks, struct point point);
+/* The host learns that all of these have finished. */
+void drv_marks_see(const struct marks *marks);
 
 static inline bool drv_seen(struct mark mark) { return !mark.line || mark.time <= mark.line->seen; }
 /* Will what is queued next on `line` come after `mark`? A NULL line is the host. */

@@ -240,6 +240,19 @@ TEST_F(Capture, AUserObjectOutlivesClonesAndLaunches) {
   EXPECT_EQ(sim_count(0).user_objects, 0U);
 }
 
+TEST_F(Capture, ADestructorShowsTheHostThatTheLaunchesHaveFinished) {
+  Begin();
+  AttachObject();
+  sim_write(0, stream_, At(block_), 1);
+  void *graph = sim_capture_end(0, stream_);
+  sim_graph_launch(0, stream_, graph);
+  sim_finish_all();
+  EXPECT_NE(cuMemUnmap(block_, kGranule), CUDA_SUCCESS);
+  EXPECT_TRUE(Caught(SIM_UNMAP_EARLY));
+  sim_graph_destroy(graph);
+  OK(cuMemUnmap(block_, kGranule));
+}
+
 TEST_F(Capture, AFailedCaptureLetsGoOfItsUserObjects) {
   Begin();
   AttachObject();
