@@ -1,0 +1,44 @@
+"""weir, a caching allocator for accelerator memory.
+
+Everything here acts on the process's one default allocator, which `weir.torch` and `weir.cupy`
+share, and which $WEIR_CONF configures.
+"""
+
+from weir._allocator import configure, options, version, write_snapshot
+from weir._buffer import Buffer
+from weir._devices import DeviceLike, StreamLike
+from weir._library import Error, OutOfMemoryError
+from weir._pool import Pool
+from weir._stats import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    memory_summary,
+    reset_accumulated_memory_stats,
+    reset_peak_memory_stats,
+)
+
+__all__ = [
+    "Buffer",
+    "DeviceLike",
+    "Error",
+    "OutOfMemoryError",
+    "Pool",
+    "StreamLike",
+    "configure",
+    "empty_cache",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "memory_summary",
+    "options",
+    "reset_accumulated_memory_stats",
+    "reset_peak_memory_stats",
+    "version",
+    "write_snapshot",
+]

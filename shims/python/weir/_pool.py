@@ -1,0 +1,91 @@
+"""Private pools."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Literal
+
+from weir._block import Block
+from weir._devices import DeviceLike, StreamLike, device_handle, stream_handle
+from weir._library import Error, PoolOptions, Route, c_string, lib, pointer_from, unsigned
+from weir._stats import flatten, read_stats
+
+_BACKINGS = ("auto", "virtual", "plain")
+
+
+class Pool:
+    """Memory of one device with its own stats, limit and backing. `with` closes it.
+
+    `limit` caps its reserved bytes, and 0 means none. The memory of a `fixed` pool never moves,
+    as libraries that register memory need.
+    """
+
+    def __init__(
+        self,
+        device: DeviceLike = None,
+        *,
+        name: str = "",
+        limit: int = 0,
+        backing: Literal["auto", "virtual", "plain"] = "auto",
+        fixed: bool = False,
+    ) -> None:
+        if backing not in _BACKINGS:
+            raise ValueError(f"backing must be one of {_BACKINGS}, not {backing!r}")
+        options = PoolOptions(
+            name=c_string(name, "the name"),
+            backing=_BACKINGS.index(backing),
+            limit=unsigned(limit, "the limit"),
+            fixed=fixed,
+        )
+        self._device = device_handle(device)
+        self._handle = pointer_from(lib().weir_pool_create, self._device, ctypes.byref(options))
+        self._lock = threading.RLock()
+        self._destroy = weakref.finalize(self, lib().weir_pool_destroy, self._handle)
+        self._destroy.atexit = False
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[int]:
+        with self._lock:
+            if not self._destroy.alive:
+                raise Error("the pool is closed")
+            yield self._handle
+
+    def _allocate(self, size: int, stream: StreamLike) -> Block:
+        with self._open() as handle:
+            return Block(functools.partial(lib().weir_pool_alloc, handle, size, 0), stream)
+
+    def memory_stats(self) -> dict[str, int]:
+        """The pool's share of `weir.memory_stats`."""
+        with self._open() as handle:
+            return flatten(read_stats(lib().weir_pool_stats, handle))
+
+    def trim(self, keep_bytes: int = 0) -> None:
+        """Gives idle memory back until at most `keep_bytes` are reserved, or none is idle."""
+        with self._open() as handle:
+            lib().weir_pool_trim(handle, unsigned(keep_bytes, "keep_bytes"))
+
+    @contextlib.contextmanager
+    def route(self, stream: StreamLike = None) -> Iterator[None]:
+        """Meanwhile all requests on `stream` come here, PyTorch's and CuPy's included."""
+        with self._open() as handle:
+            lib().weir_route_begin(handle, ctypes.byref(Route(stream=stream_handle(stream))))
+        try:
+            yield
+        finally:
+            lib().weir_route_end(handle)
+
+    def close(self) -> None:
+        """Live buffers stay valid, and the memory goes back as they are freed."""
+        with self._lock:
+            if self._destroy.alive:
+                lib().weir_pool_destroy(self._handle)
+                self._destroy.detach()
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,53 @@
+"""Installs weir right after PyTorch or CuPy is imported. `python -m weir run` puts this folder on
+PYTHONPATH. Waiting for the import lets a program set its environment first, as many do.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _execute(spec: ModuleSpec | None) -> None:
+    if spec and spec.loader:
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+
+
+def _install(host: str) -> None:
+    # A child may be another Python, in whose environment weir is not installed.
+    if "weir" not in sys.modules:
+        _execute(PathFinder.find_spec("weir", [os.path.dirname(os.path.dirname(_HERE))]))
+    importlib.import_module(f"weir.{host}").install()
+
+
+class _InstallAfterImport:
+    def find_spec(self, name: str, *arguments: object) -> ModuleSpec | None:
+        if name not in ("torch", "cupy"):
+            return None
+        finders = (getattr(f, "find_spec", None) for f in sys.meta_path if f is not self)
+        spec: ModuleSpec | None = next(
+            filter(None, (find(name, *arguments) for find in finders if find)), None
+        )
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_install(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    _install(name)
+
+            spec.loader.exec_module = execute_and_install  # type: ignore[method-assign]
+        return spec
+
+
+sys.meta_path.insert(0, _InstallAfterImport())
+# This file hides the environment's own sitecustomize, if it has one.
+sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+_execute(PathFinder.find_spec("sitecustomize"))
