@@ -39,7 +39,8 @@ WARM weir_aoti_error error_from(weir_status status) {
   } while (0)
 
 /* Refuses the call, with a message, unless `condition` holds. */
-#define CHECK(condition, ...) \
-  TRY((condition) ? WEIR_AOTI_OK : FAILURE(WEIR_ERROR_ARGUMENT, __VA_ARGS__))
+#define CHECK(condition, ...)    \
+  TRY((condition) ? WEIR_AOTI_OK \
+                  : (weir_fail(WEIR_ERROR_ARGUMENT, __VA_ARGS__), WEIR_AOTI_BAD_ARGUMENT))
 
 #endif

@@ -1,6 +1,5 @@
 /* The shims that read and write a tensor's elements. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "shims/aoti/convert.h"
 #include "shims/aoti/device.h"
@@ -132,7 +131,7 @@ static weir_aoti_error wrap_scalar(const void *value, int32_t dtype, const char 
   storage memory;
   spares *mine = table_spares();
   TRY(storage_allocate(mine, host, NULL, shape.bytes, &memory));
-  memcpy(memory.base, value, dtype_size(dtype));
+  convert_run(memory.base, 0, dtype, value, 0, dtype, 1);
   return tensor_create(mine, &memory, &shape, origin, out);
 }
 

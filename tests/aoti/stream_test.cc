@@ -193,7 +193,7 @@ TEST_F(Streams, BothSidesOfACopyOnAnotherStreamAreHeldUntilItIsDone) {
 }
 
 TEST_F(Streams, ATensorIsHeldForItsOwnDevicesStreamInsideAnotherDevicesGuard) {
-  Tensor tensor = Empty(kGpu0, {256});
+  Tensor tensor = Empty(kGpu0, {1 << 19});
   {
     OnNewStream outer(0);
     OnNewStream inner(1);
@@ -201,6 +201,7 @@ TEST_F(Streams, ATensorIsHeldForItsOwnDevicesStreamInsideAnotherDevicesGuard) {
     Launch(tensor);
   }
   tensor.Delete();
+  sim_synchronize(1);
   TrampleOnTwoStreams();
 }
 
