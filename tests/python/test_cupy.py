@@ -1,6 +1,7 @@
 """Real CuPy. Each test runs in a process of its own, as this CuPy needs an older NumPy."""
 
 import os
+import re
 import textwrap
 from pathlib import Path
 
@@ -99,3 +100,9 @@ def test_cupy_takes_a_buffer_by_either_protocol():
             del array
             assert weir.memory_allocated(0) == 0
     """)
+
+
+def test_the_example_in_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs" / "adoption.md").read_text()
+    example = re.search(r"```python\n(import cupy.*?)```", page, re.DOTALL)[1]
+    with_cupy(example + "assert tensor.data_ptr() == array.data.ptr == buffer.ptr")
