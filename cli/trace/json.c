@@ -14,8 +14,7 @@ static bool fail_expected(input *in, const char *wanted) {
   return input_fail(in, "the JSON has '%c' where it needs %s", found ? found : '?', wanted);
 }
 
-/* Skips white space, and gives the next byte without taking it. */
-static int peek_token(input *in) {
+static int skip_space(input *in) {
   for (size_t skipped = 0; skipped <= LIMIT_TEXT_BYTES; skipped++, in->next++) {
     const int c = input_peek(in);
     if (c != ' ' && c != '\n' && c != '\r' && c != '\t') return c;
@@ -23,6 +22,11 @@ static int peek_token(input *in) {
   }
   input_fail(in, "a run of white space is longer than the limit of 1 MiB");
   return INPUT_END;
+}
+
+/* Skips white space, and gives the next byte without taking it. */
+static inline int peek_token(input *in) {
+  return in->next<in->end && * in->next> ' ' ? *in->next : skip_space(in);
 }
 
 static bool take_if(input *in, int wanted) {
@@ -72,19 +76,38 @@ static bool parse_string(parsed *data) {
       continue;
     }
     if (input_peek(in) < ' ') return fail_expected(in, "a closing quote");
-    const unsigned char *start = in->next;
-    while (in->next < in->end && *in->next >= ' ' && *in->next != '"' && *in->next != '\\') {
-      in->next++;
-    }
-    if (!parsed_add_text(data, start, (size_t)(in->next - start))) return false;
+    const unsigned char *start = in->next, *stop = start;
+    while (stop < in->end && *stop >= ' ' && *stop != '"' && *stop != '\\') stop++;
+    const bool whole = !data->text.count && stop < in->end && *stop == '"';
+    in->next = stop + whole;
+    if (whole) return parsed_push_string(data, start, (size_t)(stop - start));
+    if (!parsed_add_text(data, start, (size_t)(stop - start))) return false;
   }
   return parsed_push_text(data);
+}
+
+/* Most words are short integers that lie whole in the buffer. */
+static bool take_plain_integer(input *in, uint64_t *number) {
+  enum { SAFE_DIGITS = 19 };
+  const unsigned char *at = in->next;
+  if (in->end - at <= SAFE_DIGITS) return false;
+  uint64_t value = 0;
+  for (const unsigned char *limit = at + SAFE_DIGITS; at < limit && *at >= '0' && *at <= '9';
+       at++) {
+    value = 10 * value + (uint64_t)(*at - '0');
+  }
+  if (at == in->next || (*at != ',' && *at != '}' && *at != ']')) return false;
+  in->next = at;
+  *number = value;
+  return true;
 }
 
 /* A number or a literal. Tools that hold numbers as doubles write 4096 as 4096.0. */
 static bool parse_word(parsed *data) {
   enum { LONGEST = 400 };
   input *in = data->in;
+  uint64_t number;
+  if (take_plain_integer(in, &number)) return parsed_push_number(data, number);
   char word[LONGEST + 1];
   size_t length = 0;
   for (int c;
@@ -94,7 +117,6 @@ static bool parse_word(parsed *data) {
   if (!length) return fail_expected(in, "a value");
   word[length] = '\0';
 
-  uint64_t number;
   if (!cell_decimal((cell){word, length, false}, false, &number) &&
       length - strcspn(word, ".") <= strlen(".0")) {
     return parsed_push_number(data, number);

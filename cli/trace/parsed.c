@@ -107,14 +107,16 @@ bool parsed_add_text(parsed *data, const void *bytes, size_t length) {
   return true;
 }
 
+bool parsed_push_string(parsed *data, const void *bytes, size_t length) {
+  uint32_t index = 0;
+  return input_check_memory(data->in, string_table_add(&data->strings, bytes, length, &index)) &&
+         parsed_push(data, value_of(PARSED_STRING, index));
+}
+
 bool parsed_push_text(parsed *data) {
   const size_t length = data->text.count;
   data->text.count = 0;
-  uint32_t index = 0;
-  return input_check_memory(
-             data->in,
-             string_table_add(&data->strings, (const char *)data->text.items, length, &index)) &&
-         parsed_push(data, value_of(PARSED_STRING, index));
+  return parsed_push_string(data, data->text.items, length);
 }
 
 /* A pickle fills a long list a thousand items at a time, so lists keep some room to grow. */

@@ -70,6 +70,7 @@ void parsed_destroy(parsed *data);
 
 bool parsed_push(parsed *data, parsed_value value);
 bool parsed_push_number(parsed *data, uint64_t number);
+bool parsed_push_string(parsed *data, const void *bytes, size_t length);
 bool parsed_push_empty(parsed *data, parsed_kind kind);
 
 /* Adds to `text`, which parsed_push_text makes a string of and empties. */

@@ -11,12 +11,13 @@ static uint64_t hash_of(const char *text, size_t length) {
 
 bool string_table_add(string_table *table, const char *text, size_t length, uint32_t *index) {
   if (!length) text = "";
-  length = strnlen(text, length);
   uint64_t hash = hash_of(text, length);
   for (uint32_t found; (found = id_map_get(&table->by_hash, hash)); hash++) {
     *index = found - 1;
-    const char *known = string_table_at(table, *index);
-    if (strncmp(known, text, length) == 0 && !known[length]) return true;
+    const size_t start = table->starts.items[*index];
+    const size_t end = found < table->starts.count ? table->starts.items[found] : table->text.count;
+    if (end - start == length + 1 && memcmp(table->text.items + start, text, length) == 0)
+      return true;
   }
   *index = (uint32_t)table->starts.count;
   if (!ARRAY_RESERVE(table->text, length + 1) || !ARRAY_RESERVE(table->starts, 1) ||

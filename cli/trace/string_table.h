@@ -11,7 +11,7 @@ typedef struct string_table {
   id_map by_hash;
 } string_table;
 
-/* A string ends at its first NUL, if it has one. False if memory ran out. */
+/* False if memory ran out. */
 bool string_table_add(string_table *table, const char *text, size_t length, uint32_t *index);
 
 /* Valid until the next add. */

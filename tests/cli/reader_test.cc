@@ -462,6 +462,14 @@ TEST(Snapshot, JsonSurvivesEditors) {
   }
 }
 
+TEST(Snapshot, TokensMayStraddleTheReadersBuffer) {
+  const std::string json = Fixture("version1.json"), expected = Events(json);
+  for (size_t before = 0; before < json.size(); before += 3) {
+    EXPECT_EQ(Events("{" + std::string((1 << 16) - before, ' ') + "\"\":0," + json.substr(1)),
+              expected);
+  }
+}
+
 TEST(Snapshot, UnknownActionsAreCountedAndUnknownStatesRefused) {
   const std::string json = Fixture("version1.json");
   EXPECT_EQ(Reading(Fixture("pytorch.pickle")).unknown_events, 0U);
