@@ -28,7 +28,7 @@ void *drv_new(size_t size) { return memset(drv_resize(NULL, 1, size), 0, size); 
 
 /* Threads. Their records are recycled and never freed, since they hold the call counts. */
 
-static _Thread_local struct thread *self;
+_Thread_local struct thread *drv_thread;
 static pthread_key_t thread_key;
 
 static void thread_ended(void *record) {
@@ -37,15 +37,15 @@ static void thread_ended(void *record) {
   drv_streams_end_thread(thread);
   thread->in_use = false;
   pthread_mutex_unlock(&lock);
-  self = NULL;
+  drv_thread = NULL;
 }
 
-static struct thread *adopt_thread(void) {
+struct thread *drv_adopt_thread(void) {
   pthread_mutex_lock(&lock);
   struct thread *thread = drv.threads;
   while (thread && thread->in_use) thread = thread->next;
   if (!thread) {
-    thread = drv_new(sizeof *thread + CACHE_LINE);
+    thread = drv_new(sizeof *thread + CACHE_LINE); /* its counts share a line with nothing */
     thread->next = drv.threads;
     drv.threads = thread;
   }
@@ -56,12 +56,8 @@ static struct thread *adopt_thread(void) {
   thread->depth = 0;
   pthread_mutex_unlock(&lock);
   pthread_setspecific(thread_key, thread);
+  drv_thread = thread;
   return thread;
-}
-
-struct thread *drv_self(void) {
-  if (!self) self = adopt_thread();
-  return self;
 }
 
 /* Callbacks. */
@@ -157,7 +153,8 @@ static _Atomic uint64_t violations[SIM_VIOLATION_KINDS];
 static char first_violation[MESSAGE_SIZE];
 
 static void describe(char message[MESSAGE_SIZE], const char *format, va_list arguments) {
-  const int length = snprintf(message, MESSAGE_SIZE, "%s: ", self ? self->entry : "sim");
+  const char *entry = drv_thread && drv_thread->entry ? drv_thread->entry : "sim";
+  const int length = snprintf(message, MESSAGE_SIZE, "%s: ", entry);
   (void)vsnprintf(message + length, MESSAGE_SIZE - (size_t)length, format, arguments);
 }
 

@@ -49,7 +49,11 @@ struct driver {
 
 extern struct driver drv;
 
-struct thread *drv_self(void);
+/* A timed allocator pays for each call, so this is kept as cheap as it can be. */
+extern _Thread_local struct thread *drv_thread __attribute__((tls_model("initial-exec")));
+struct thread *drv_adopt_thread(void);
+static inline struct thread *drv_self(void) { return drv_thread ? drv_thread : drv_adopt_thread(); }
+
 void drv_lock(void);
 void drv_unlock(void);
 void drv_base_reset(void);

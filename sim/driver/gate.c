@@ -151,8 +151,9 @@ static CUresult meddle(enum entry_point entry) {
 
 /* The gate. */
 
-static inline CUresult enter(struct thread *self, enum entry_point entry, unsigned flags,
-                             bool per_thread) {
+__attribute__((always_inline)) static inline CUresult enter(struct thread *self,
+                                                            enum entry_point entry, unsigned flags,
+                                                            bool per_thread) {
   /* Only this thread writes its counts, so they need no locked instruction. */
   const uint64_t calls = atomic_load_explicit(&self->calls[entry], memory_order_relaxed);
   atomic_store_explicit(&self->calls[entry], calls + 1, memory_order_relaxed);

@@ -7,7 +7,7 @@ import unittest
 import torch
 import torch.multiprocessing
 
-EXPANDABLE = "expandable" in os.environ.get("PYTORCH_ALLOC_CONF", "")
+EXPANDABLE = "expandable_segments:True" in os.environ.get("PYTORCH_ALLOC_CONF", "")
 DRIVER = ctypes.CDLL("libcuda.so.1")
 DRIVER.sim_first_violation.restype = ctypes.c_char_p
 
