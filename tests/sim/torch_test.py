@@ -60,9 +60,7 @@ class TorchOnTheSimulator(unittest.TestCase):
             torch.empty(2 << 30, dtype=torch.uint8, device="cuda")
         torch.cuda.empty_cache()
 
-    @unittest.skipIf(
-        "expandable" in os.environ.get("PYTORCH_ALLOC_CONF", ""), "needs ptrace rights"
-    )
+    @unittest.skipIf(EXPANDABLE, "it needs the right to ptrace")
     def test_a_tensor_reaches_another_process(self):
         context = torch.multiprocessing.get_context("spawn")
         inbox, outbox = context.Queue(), context.Queue()
