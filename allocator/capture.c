@@ -1,5 +1,6 @@
 #include "allocator/capture.h"
 
+#include "allocator/debug.h"
 #include "allocator/driver.h"
 #include "allocator/fence.h"
 #include "allocator/handoff.h"
@@ -288,7 +289,9 @@ void captures_destroy(weir_device *device) {
 static void wait_for_borrowers(weir_device *home) {
   if (!atomic_load(&home->lends_streams)) return;
   for (weir_device *other = home->info.allocator->devices; other; other = other->next) {
-    if (other != home && !device_enter_backing(other)) device_leave_backing(other);
+    if (other == home || device_enter_backing(other)) continue;
+    debug_wait(other);
+    device_leave_backing(other);
   }
 }
 
@@ -307,6 +310,7 @@ weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule) {
     pool->declared_holds++;
     pool->open_captures++;
     atomic_fetch_add(&device->declared_captures, 1);
+    debug_wait(device);
   }
   device_leave_backing(device);
   if (!status) wait_for_borrowers(device);

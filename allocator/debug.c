@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "allocator/annex.h"
 #include "allocator/driver.h"
 #include "allocator/fence.h"
 
@@ -9,10 +10,35 @@ static weir_status finish_null_stream(weir_device *device) {
   return BACKEND(device)->stream_synchronize ? DRIVER(device, stream_synchronize, NULL) : WEIR_OK;
 }
 
-weir_status debug_write_guard(weir_device *device, void *handle, void *pointer, size_t requested) {
-  void *guard = (char *)pointer + requested;
+/* Work on the default stream, or a wait for the device, would invalidate a capture. */
+static bool begin_debugging(weir_device *device) {
+  if (!gate_is_open(device) || atomic_load(&device->open_watches)) return false;
+  device->debuggers++;
+  return true;
+}
+
+void debug_wait(weir_device *device) {
+  while (device->debuggers) lock_pause(&device->lock);
+}
+
+static weir_status fill_guard(weir_device *device, void *handle, void *guard) {
   TRY(DRIVER(device, fill, device->ordered ? handle : NULL, guard, GUARD_BYTE, GUARD_SIZE));
   return device->ordered ? WEIR_OK : finish_null_stream(device);
+}
+
+weir_status debug_write_guard(weir_device *device, void *handle, void *pointer, size_t requested) {
+  weir_status status = WEIR_OK;
+  lock_acquire(&device->lock);
+  if (begin_debugging(device)) {
+    lock_release(&device->lock);
+    status = fill_guard(device, handle, (char *)pointer + requested);
+    lock_acquire(&device->lock);
+    device->debuggers--;
+  } else {
+    (*store_find(&device->store, (uintptr_t)pointer))->flags &= (uint8_t)~BLOCK_GUARDED;
+  }
+  lock_release(&device->lock);
+  return status;
 }
 
 static weir_status finish_user(weir_device *device, stream *user) {
@@ -22,7 +48,7 @@ static weir_status finish_user(weir_device *device, stream *user) {
 }
 
 static weir_status finish_users(weir_device *device, const block *live) {
-  if (!gate_is_open(device) || pool_is_held(live->lane->zone->pool)) return WEIR_ERROR_BUSY;
+  if (pool_is_held(live->lane->zone->pool)) return WEIR_ERROR_BUSY;
   TRY(finish_user(device, live->lane->owner));
   for (size_t i = 0; live->annex && i < live->annex->uses.count; i++) {
     TRY(finish_user(device, live->annex->uses.items[i]));
@@ -35,35 +61,50 @@ static weir_status finish_users(weir_device *device, const block *live) {
   return status;
 }
 
-static weir_status read_and_poison(weir_device *device, char *start, size_t requested, size_t size,
-                                   unsigned char guard[GUARD_SIZE]) {
+/* With the lock let go. */
+static weir_status check_guard(weir_device *device, char *start, size_t requested) {
+  unsigned char guard[GUARD_SIZE];
+  memset(guard, GUARD_BYTE, sizeof guard);
   weir_copy_shape shape = {sizeof shape, GUARD_SIZE, 1,          1,
                            GUARD_SIZE,   GUARD_SIZE, GUARD_SIZE, GUARD_SIZE};
   TRY(DRIVER(device, copy, NULL, guard, start + requested, &shape));
   TRY(finish_null_stream(device));
-  TRY(DRIVER(device, fill, NULL, start, POISON_BYTE, size));
-  if (finish_null_stream(device))
-    TRY(DRIVER(device, device_synchronize)); /* it must not land late */
+  for (size_t i = 0; i < GUARD_SIZE; i++) {
+    if (guard[i] == GUARD_BYTE) continue;
+    weir_fail(WEIR_ERROR_CORRUPT,
+              "the block of %zu bytes at %p on %s was overrun: byte %zu was written", requested,
+              (void *)start, device->label, requested + i);
+    fprintf(stderr, "weir: %s\n", weir_last_error());
+    return WEIR_ERROR_CORRUPT;
+  }
   return WEIR_OK;
 }
 
-weir_status debug_check_and_poison(weir_device *device, block *live) {
+/* Poison that could not be waited for must not land on the block's next owner. */
+static void record_null_stream(weir_device *device, block *live) {
+  stream_view view = {0};
+  if (!stream_view_user(device, device, NULL, true, &view))
+    (void)annex_add_use(device, live, &view);
+  stream_view_end(&view);
+}
+
+static weir_status check_and_poison(weir_device *device, block *live) {
   char *start = as_pointer(live->address);
   size_t requested = live->requested, size = block_size(live);
-  if (atomic_load(&device->open_watches) || finish_users(device, live)) return WEIR_OK;
-
-  unsigned char guard[GUARD_SIZE];
-  memset(guard, GUARD_BYTE, sizeof guard);
+  TRY(finish_users(device, live));
   lock_release(&device->lock);
-  weir_status status = read_and_poison(device, start, requested, size, guard);
-  for (size_t i = 0; !status && i < GUARD_SIZE; i++) {
-    if (guard[i] == GUARD_BYTE) continue;
-    status = weir_fail(WEIR_ERROR_CORRUPT,
-                       "the block of %zu bytes at %p on %s was overrun: byte %zu was written",
-                       requested, (void *)start, device->label, requested + i);
-    fprintf(stderr, "weir: %s\n", weir_last_error());
-  }
+  saved_error verdict = error_save(check_guard(device, start, requested));
+  bool settled =
+      !DRIVER(device, fill, NULL, start, POISON_BYTE, size) && !finish_null_stream(device);
   lock_acquire(&device->lock);
+  if (!settled && BACKEND(device)->stream_describe) record_null_stream(device, live);
+  return error_restore(&verdict);
+}
+
+weir_status debug_check_and_poison(weir_device *device, block *live) {
+  if (!begin_debugging(device)) return WEIR_OK;
+  weir_status status = check_and_poison(device, live);
+  device->debuggers--;
   return status == WEIR_ERROR_CORRUPT ? status : WEIR_OK;
 }
 

@@ -203,11 +203,21 @@ static void wait_for_work(weir_device *device) {
   if (DRIVER(device, device_synchronize)) driver_result(device, WEIR_ERROR_DEVICE_LOST);
 }
 
+/* The same goes for memory that a lost device's streams may be using. */
+static void share_losses(weir_device *device) {
+  for (stream *user = device->streams; user; user = user->next) {
+    if (user->home && user->pins && device_is_lost(user->home)) {
+      driver_result(device, WEIR_ERROR_DEVICE_LOST);
+    }
+  }
+}
+
 static void destroy_annexes(block *list) {
   for (block *range = list; range; range = range->next) annex_destroy(range->annex);
 }
 
 static void empty_device(weir_device *device) {
+  share_losses(device);
   if (device_detours(device) & DETOUR_DEBUG) debug_list_leaks(device);
   for (size_t i = 0; i < store_bucket_count(&device->store); i++) {
     destroy_annexes(device->store.buckets[i]);

@@ -7,6 +7,10 @@
 /* Fails, with the reason, if the device's driver must not be called any more. */
 weir_status driver_ready(const weir_device *device);
 
+static inline bool device_is_lost(const weir_device *device) {
+  return device_detours(device) & (DETOUR_LOST | DETOUR_FORKED);
+}
+
 /* Passes `status` on, and remembers it if the device is lost for good. */
 weir_status driver_result(weir_device *device, weir_status status);
 

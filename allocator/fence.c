@@ -182,7 +182,8 @@ bool stream_settle(weir_device *device, stream *user, uint64_t stamp) {
 /* ---- Waiting ---- */
 
 bool stream_can_order(const stream *taker, const stream *user, uint64_t stamp) {
-  return fence_covering(user, stamp) && user->home->family == taker->home->family;
+  return fence_covering(user, stamp) && user->home->family == taker->home->family &&
+         !device_is_lost(user->home);
 }
 
 weir_status stream_order(stream *taker, stream *user, uint64_t stamp) {
@@ -202,6 +203,7 @@ static bool may_synchronize(const weir_device *home) {
 bool stream_can_finish(const stream *user, uint64_t stamp) {
   const weir_pool *held = user->graph_pool;
   if (held) return !held->declared_holds && !held->watched_holds && may_synchronize(held->device);
+  if (device_is_lost(user->home)) return false;
   return fence_covering(user, stamp) || may_synchronize(user->home);
 }
 

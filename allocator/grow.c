@@ -280,6 +280,7 @@ weir_status backing_add_segment(const request *wanted, size_t size, block **out)
   chunk_list(device, memory);
   book_chunk(wanted->zone, memory);
   observe_mapping(wanted->pool, WEIR_EVENT_SEGMENT_ALLOC, memory);
-  *out = lane_put(&device->store, &wanted->zone->idle, whole, 0);
+  /* In the lane that its blocks come back to, so that it can be whole again. */
+  *out = lane_put(&device->store, wanted->lane, whole, 0);
   return WEIR_OK;
 }

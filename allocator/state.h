@@ -238,6 +238,8 @@ struct weir_device {
   atomic_size_t declared_captures, detected_captures; /* the gate is shut unless both are 0 */
   atomic_size_t open_watches;                         /* captures that may still be running */
 
+  size_t debuggers; /* threads whose checks a capture must wait for */
+
   pthread_mutex_t backing_mutex;
   ARRAY_OF(chunk *) chunks; /* by address */
   block *stale;

@@ -80,6 +80,18 @@ static stream *find_record(weir_device *device, const stream *wanted) {
   return found;
 }
 
+/* No fence or wait on `home` would cover another device's stream. */
+static weir_status check_home(weir_device *home, void *handle) {
+  const family *kind = home->family;
+  int index = -1;
+  if (kind->count > 1 && kind->table.stream_device) {
+    TRY(driver_result(home, kind->table.stream_device(kind->context, handle, &index)));
+  }
+  if (index < 0 || index == home->info.index) return WEIR_OK;
+  return weir_fail(WEIR_ERROR_ARGUMENT, "stream %p belongs to %s:%d, not to %s", handle, kind->name,
+                   index, home->label);
+}
+
 static weir_status get_record(weir_device *device, weir_device *home, void *handle,
                               stream_mode mode, const weir_stream_traits *traits, stream **out) {
   stream wanted = {
@@ -98,6 +110,7 @@ static weir_status get_record(weir_device *device, weir_device *home, void *hand
 
   stream *record = find_record(device, &wanted);
   if (!record) {
+    if (wanted.handle && !wanted.thread_bound) TRY(check_home(home, handle));
     if (device->stream_count >= device->collect_streams_at) collect_records(device);
     if (!(record = malloc(sizeof *record))) return no_host_memory();
     *record = wanted;
