@@ -208,8 +208,6 @@ void Program::Launch() {
 }
 
 void Program::DropGraph(Graph &graph) {
-  // The simulator does not take a user object's end as proof that the replays were seen to finish.
-  if (sim_count(SIM_ALL_DEVICES).user_objects) sim_stream_synchronize(0, launches_);
   if (graph.executable) sim_graph_destroy(graph.executable);
   if (graph.pool->handle) REQUIRE(weir_capture_release(graph.pool->handle) == WEIR_OK);
   graph.pool->graphs--;

@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr uint64_t kStepsPerProgram = 4000, kDefaultOperations = 120000;
+constexpr uint64_t kStepsPerProgram = 4000, kStepsBetweenChecks = 200, kDefaultOperations = 500000;
 
 uint64_t Setting(const char *name, uint64_t otherwise) {
   const char *text = std::getenv(name);
@@ -33,15 +33,23 @@ std::string RunProgram(uint64_t seed, uint64_t check_every, Totals &totals) {
   return "";
 }
 
-TEST(RandomPrograms, AgreeWithTheModelAndNeverShareMemoryInUse) {
-  const uint64_t operations = Setting("WEIR_RANDOM_OPERATIONS", kDefaultOperations);
-  const uint64_t check_every = std::max<uint64_t>(1, Setting("WEIR_RANDOM_CHECK_EVERY", 0));
+Totals RunPrograms(uint64_t operations, uint64_t check_every) {
   Totals totals = {};
   for (uint64_t seed = Setting("WEIR_RANDOM_SEED", 1); totals.operations < operations; seed++) {
     const std::string failure = RunProgram(seed, check_every, totals);
-    ASSERT_TRUE(failure.empty()) << failure;
+    if (failure.empty()) continue;
+    ADD_FAILURE() << failure;
+    break;
   }
+  return totals;
+}
 
+TEST(RandomPrograms, KeepEveryInvariantAtEveryStep) { RunPrograms(5 * kStepsPerProgram, 1); }
+
+TEST(RandomPrograms, AgreeWithTheModelAndNeverShareMemoryInUse) {
+  const uint64_t operations = Setting("WEIR_RANDOM_OPERATIONS", kDefaultOperations);
+  const Totals totals = RunPrograms(operations, kStepsBetweenChecks);
+  if (HasFailure()) return;
   const std::pair<const char *, uint64_t> counts[] = {
       {"operations", totals.operations},     {"allocations", totals.allocations},
       {"out of memory", totals.ooms},        {"moves", totals.moves},

@@ -1,0 +1,313 @@
+// When memory may pass from one stream to another.
+#include <thread>
+#include <vector>
+
+#include "tests/allocator/fixture.h"
+
+namespace {
+
+using Streams = Weir;
+
+constexpr size_t kSize = 64 * kMiB;
+
+TEST_F(Streams, TheWarmPathCallsNoDriver) {
+  for (void *stream : {static_cast<void *>(nullptr), kLegacy, Attached()}) {
+    Churn(4 * kKiB, stream);
+    Churn(kSize, stream);
+    const uint64_t calls = Driver().calls;
+    for (int pair = 0; pair < 1000000; pair++) {
+      void *pointer = nullptr;
+      if (weir_alloc(gpu, pair % 2 ? kSize : 4 * kKiB, stream, &pointer)) FAIL();
+      if (weir_free(allocator, pointer)) FAIL();
+    }
+    EXPECT_EQ(Driver().calls, calls);
+  }
+}
+
+TEST_F(Streams, OfEveryKindGetTheirOwnBlocksBackAtOnce) {
+  for (void *stream : {static_cast<void *>(nullptr), kPerThread, Attached(), Borrowed()}) {
+    const Block first = Churn(kSize, stream);
+    EXPECT_TRUE(Alloc(kSize, stream).Overlaps(first));
+  }
+  EXPECT_EQ(Driver().host_waits + Driver().stream_waits, 0U);
+}
+
+TEST_F(Streams, OfEveryKindKeepTheirBlocksUntilFinished) {
+  for (int kind = 0; kind < 4; kind++) {
+    Start("");
+    void *const streams[] = {nullptr, kPerThread, Attached(), Borrowed()};
+    const Block first = Churn(kSize, streams[kind]);
+    EXPECT_FALSE(Alloc(kSize, Attached()).Overlaps(first)) << kind;
+    sim_finish(0, streams[kind]);
+    const size_t reserved = Reserved();
+    EXPECT_TRUE(Alloc(kSize, Attached()).Overlaps(first)) << kind;
+    EXPECT_EQ(Reserved(), reserved);
+    EXPECT_EQ(Driver().host_waits + Driver().stream_waits, 0U);
+  }
+}
+
+TEST_F(Streams, BothNamesOfTheDefaultStreamShareACache) {
+  const Block first = Churn(kSize, kLegacy);
+  EXPECT_TRUE(Alloc(kSize, nullptr).Overlaps(first));
+}
+
+TEST_F(Streams, AFenceDoesNotCoverALaterFree) {
+  void *stream = Attached();
+  const Block late = Alloc(kSize, stream);
+  Churn(2 * kMiB, stream);
+  Alloc(kSize, Attached());  // fences the stream
+  sim_finish(0, stream);
+  Free(Busy(late, stream));
+  EXPECT_FALSE(Alloc(kSize, Attached()).Overlaps(late));
+}
+
+TEST_F(Streams, ABlockComesBackThoughItsStreamIsNeverIdle) {
+  void *stream = Attached();
+  const Block first = Churn(kSize, stream);
+  Alloc(kSize, Attached());
+  sim_finish(0, stream);
+  sim_busy(0, stream);
+  EXPECT_TRUE(Alloc(kSize, Attached()).Overlaps(first));
+}
+
+TEST_F(Streams, ANewOneForEachTaskStrandsNothing) {
+  for (const char *driver : {"capacity:80G", "capacity:8G,oversubscribe:true"}) {
+    Start(driver);
+    for (int task = 0; task < 32; task++) {
+      void *stream = task % 2 ? Attached() : Borrowed();
+      Churn(kGiB, stream);
+      sim_finish(0, stream);
+    }
+    EXPECT_EQ(weir_max_memory_reserved(gpu), kGiB);
+  }
+}
+
+TEST_F(Streams, ThePerThreadHandleNamesADifferentOneOnEachThread) {
+  const Block first = Churn(kSize, kPerThread);
+  std::thread([&] { EXPECT_FALSE(Alloc(kSize, kPerThread).Overlaps(first)); }).join();
+  EXPECT_TRUE(Alloc(kSize, kPerThread).Overlaps(first));
+}
+
+TEST_F(Streams, APerThreadBlockMayBeFreedAfterItsThreadEnds) {
+  OK(weir_stream_attach(gpu, kPerThread));
+  Block orphan;
+  std::thread([&] { orphan = Busy(Alloc(kSize, kPerThread), kPerThread); }).join();
+  Free(orphan);
+  EXPECT_FALSE(Alloc(kSize, kPerThread).Overlaps(orphan));
+  sim_finish_all();
+  EXPECT_TRUE(Alloc(kSize, Attached()).Overlaps(orphan));
+}
+
+TEST_F(Streams, ARecycledHandleInheritsNothing) {
+  for (const bool attached : {false, true}) {
+    Start("");
+    void *old = attached ? Attached() : Borrowed();
+    const Block first = Churn(kSize, old);
+    if (attached) OK(weir_stream_retire(gpu, old));
+    sim_stream_destroy(old);
+    void *fresh = attached ? Attached() : Borrowed();
+    ASSERT_EQ(fresh, old);
+    EXPECT_FALSE(Alloc(kSize, fresh).Overlaps(first));
+  }
+}
+
+// The simulator aborts on a dead handle.
+TEST_F(Streams, ADestroyedOneIsNeverTouched) {
+  void *doomed = Borrowed(), *other = Borrowed();
+  Churn(600 * kMiB, doomed);
+  sim_stream_destroy(doomed);
+  Free(Alloc(600 * kMiB, other));
+  OK(weir_empty_cache(gpu));
+  EXPECT_EQ(Reserved(), 0U);
+}
+
+TEST_F(Streams, ARetiredOnesBlocksMayBeFreedLater) {
+  for (const bool attached : {false, true}) {
+    Start("");
+    void *doomed = attached ? Attached() : Borrowed(), *other = Attached();
+    const Block own = Busy(Alloc(kSize, doomed), doomed), used = Share(Alloc(kSize, other), doomed);
+    OK(weir_stream_retire(gpu, doomed));
+    sim_stream_destroy(doomed);
+    Free(own);
+    Free(used);
+    const Block next = Alloc(kSize, other);
+    EXPECT_FALSE(next.Overlaps(own) || next.Overlaps(used));
+    sim_finish_all();
+    const size_t reserved = Reserved();
+    Alloc(2 * kSize, other);
+    EXPECT_EQ(Reserved(), reserved);
+    EXPECT_EQ(Driver().host_waits, 0U);
+  }
+}
+
+TEST_F(Streams, AttachesNest) {
+  void *stream = Attached();
+  OK(weir_stream_attach(gpu, stream));
+  Churn(kSize, stream);
+  OK(weir_stream_retire(gpu, stream));
+  const uint64_t calls = Driver().calls;
+  Churn(kSize, stream);
+  EXPECT_EQ(Driver().calls, calls);
+  OK(weir_stream_retire(gpu, stream));
+  EXPECT_EQ(sim_calls("cuEventRecord"), 1U);
+}
+
+TEST_F(Streams, AttachingAgainKeepsTheCacheAndRenewsTheFence) {
+  void *stream = Attached();
+  const Block kept = Alloc(kSize, stream), cached = Churn(kSize, stream);
+  OK(weir_stream_retire(gpu, stream));
+  OK(weir_stream_attach(gpu, stream));
+  EXPECT_TRUE(Alloc(kSize, stream).Overlaps(cached));
+  sim_finish(0, stream);
+  Busy(kept, stream);
+  OK(weir_stream_retire(gpu, stream));
+  Free(kept);
+  EXPECT_FALSE(Alloc(kSize).Overlaps(kept));
+}
+
+TEST_F(Streams, ThousandsOfShortLivedOnesLeaveFewEvents) {
+  const Block weights = Alloc(kSize);
+  for (int task = 0; task < 2000; task++) {
+    void *stream = Attached();
+    Share(weights, stream);
+    Churn(kMiB, stream);
+    OK(weir_stream_retire(gpu, stream));
+    sim_finish(0, stream);
+    sim_stream_destroy(stream);
+  }
+  EXPECT_LT(Driver().events, 200U);
+  EXPECT_LT(Reserved(), 2 * kSize);
+}
+
+TEST_F(Streams, ALaggingBorrowedOneTiesUpFewEvents) {
+  void *stream = Borrowed();
+  for (int turn = 0; turn < 2000; turn++) Churn(kMiB, stream);
+  EXPECT_LT(Driver().events, 100U);
+}
+
+TEST_F(Streams, ARecordedBlockWaitsForEveryUser) {
+  void *attached = Attached(), *borrowed = Borrowed();
+  const Block shared = Share(Share(Alloc(kSize), attached), borrowed);
+  Free(shared);
+  EXPECT_FALSE(Alloc(kSize).Overlaps(shared));
+  sim_finish(0, attached);
+  EXPECT_FALSE(Alloc(kSize).Overlaps(shared));
+  sim_finish(0, borrowed);
+  EXPECT_TRUE(Alloc(kSize).Overlaps(shared));
+}
+
+TEST_F(Streams, RecordingCoversWorkUpToTheFree) {
+  void *side = Attached();
+  const Block shared = Share(Alloc(kSize), side);
+  sim_finish(0, side);
+  Free(Busy(shared, side));
+  EXPECT_FALSE(Alloc(kSize).Overlaps(shared));
+}
+
+TEST_F(Streams, ARecordedBlockStillWaitsForItsOwner) {
+  void *owner = Attached(), *side = Attached();
+  const Block shared = Share(Busy(Alloc(kSize, owner), owner), side);
+  Free(shared);
+  sim_finish(0, side);
+  EXPECT_FALSE(Alloc(kSize, side).Overlaps(shared));
+}
+
+TEST_F(Streams, RecordingABlocksOwnStreamCostsNothing) {
+  void *stream = Attached();
+  const Block block = Share(Alloc(kSize, stream), stream);
+  Free(block);
+  EXPECT_EQ(Stats().active.all.current, 0);
+  EXPECT_EQ(sim_calls("cuEventRecord"), 0U);
+}
+
+TEST_F(Streams, OfAnotherDeviceCanBeRecorded) {
+  for (int kind = 0; kind < 4; kind++) {
+    Start("");
+    OK(weir_enable_peer_access(gpu, Device(WEIR_CUDA, 1)));
+    void *const streams[] = {nullptr, kPerThread, Attached(1), Borrowed(1)};
+    const Block shared = Share(Alloc(kSize), streams[kind], 1);
+    Free(shared);
+    sim_finish(0, nullptr);
+    EXPECT_FALSE(Alloc(kSize).Overlaps(shared)) << kind;
+    sim_finish(1, streams[kind]);
+    EXPECT_TRUE(Alloc(kSize).Overlaps(shared)) << kind;
+  }
+}
+
+TEST_F(Streams, RetiringReachesOtherDevicesRecords) {
+  weir_device *second = Device(WEIR_CUDA, 1);
+  OK(weir_enable_peer_access(gpu, second));
+  void *doomed = Attached(1);
+  const Block shared = Share(Alloc(kSize), doomed, 1);
+  OK(weir_stream_retire(second, doomed));
+  sim_stream_destroy(doomed);
+  Free(shared);
+  OK(weir_empty_cache(gpu));
+  EXPECT_EQ(Reserved(), 0U);
+}
+
+TEST_F(Streams, TwoHundredOnEachOfEightDevicesExhaustNothing) {
+  Start("devices:8,capacity:80G");
+  for (int index = 0; index < 8; index++) {
+    for (int count = 0; count < 200; count++) {
+      void *stream = Attached(index);
+      Alloc(kKiB, stream, Device(WEIR_CUDA, index));
+      Alloc(3 * kMiB, stream, Device(WEIR_CUDA, index));
+    }
+    EXPECT_LE(sim_count(index).reserved_address_bytes, 8 * (80 * kGiB));
+    EXPECT_LE(sim_count(index).physical_bytes, kGiB);
+  }
+  EXPECT_EQ(Driver().allocations, 0U);
+}
+
+// A PyTorch program allocates on a side stream, reads on the main one with no record_stream,
+// deletes, and orders the two only in its next iteration.
+class UnrecordedRead : public Weir {
+ protected:
+  void SetUp() override {
+    Start("", "handoff:all");
+    side = Attached();
+  }
+
+  Block ReadAndDelete(void *main) {
+    const Block batch = Alloc(600 * kMiB, side);
+    sim_stream_wait(0, main, side);
+    Free(Busy(batch, main));
+    sim_finish(0, side);
+    return batch;
+  }
+
+  void *side = nullptr;
+};
+
+TEST_F(UnrecordedRead, KeepsTheBlockFromOtherStreams) {
+  const Block batch = ReadAndDelete(nullptr);
+  EXPECT_FALSE(Alloc(kSize, Attached()).Overlaps(batch));
+  sim_finish(0, nullptr);
+  EXPECT_TRUE(Alloc(500 * kMiB, Attached()).Overlaps(batch));
+}
+
+TEST_F(UnrecordedRead, LeavesTheBlockToItsOwnStream) {
+  const Block batch = ReadAndDelete(nullptr);
+  sim_stream_wait(0, side, nullptr);
+  EXPECT_TRUE(Alloc(batch.size, side).Overlaps(batch));
+  EXPECT_EQ(Driver().host_waits + Driver().stream_waits, 0U);
+}
+
+TEST_F(UnrecordedRead, IsWaitedForWhenTheDeviceIsFull) {
+  const Block batch = ReadAndDelete(Attached());
+  Alloc(batch.size, Attached());
+  EXPECT_GT(Stats().num_stream_waits, 0);
+}
+
+TEST_F(UnrecordedRead, IsWaitedForBeforeAnUnmap) {
+  void *main = Attached();
+  ReadAndDelete(main);
+  OK(weir_stream_retire(gpu, main));
+  for (int other = 0; other < 200; other++) OK(weir_stream_retire(gpu, Attached()));
+  OK(weir_empty_cache(gpu));
+  EXPECT_EQ(Reserved(), 0U);
+  EXPECT_EQ(sim_unfinished(0, main), 0U);
+}
+
+}  // namespace
