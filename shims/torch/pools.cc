@@ -56,6 +56,16 @@ weir_pool *Pools::Create(MempoolId_t id, SegmentSource *source, bool no_split) {
   return pool;
 }
 
+// A source may not outlive its MemPool, so it gets its idle segments back now, not when they
+// finish.
+void Pools::Destroy(const Pool &pool) {
+  if (pool.source) {
+    for (int i = 0; i < pool.holds; i++) WarnOnFailure(weir_capture_release(pool.handle));
+    WarnOnFailure(weir_pool_trim(pool.handle, 0));
+  }
+  WarnOnFailure(weir_pool_destroy(pool.handle));
+}
+
 Pools::Pool &Pools::Find(MempoolId_t id) {
   auto found = pools_.find(id);
   TORCH_CHECK(found != pools_.end() && found->second.uses > 0, "weir: there is no pool (", id.first,
@@ -136,6 +146,7 @@ void Pools::Begin(MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
   // PyTorch does not say which use a Release ends, so a capture's hold lasts as long as the pool.
   Check((route.is_capture ? weir_capture_begin : weir_route_begin)(route.pool->handle, &request));
   route.pool->uses++;
+  route.pool->holds += route.is_capture;
   captures_ += route.is_capture;
   routes_.splice(routes_.begin(), opened);
 }
@@ -194,7 +205,7 @@ void Pools::Settle() {
       return true;
     });
   }
-  for (const Pool &pool : unused) WarnOnFailure(weir_pool_destroy(pool.handle));
+  for (const Pool &pool : unused) Destroy(pool);
 }
 
 void Pools::SetUseOnOom(MempoolId_t id, bool use) {

@@ -54,7 +54,7 @@ class Pools {
   struct Pool {
     weir_pool *handle = nullptr;
     std::shared_ptr<SegmentSource> source;
-    int uses = 0;
+    int uses = 0, holds = 0;
     bool use_on_oom = false;
   };
 
@@ -69,6 +69,7 @@ class Pools {
 
   static bool Matches(void *route, void *stream) noexcept;
   weir_pool *Create(MempoolId_t id, SegmentSource *source, bool no_split);
+  static void Destroy(const Pool &pool);
   Pool &Find(MempoolId_t id);
   Pool &FindOrCreate(MempoolId_t id, std::shared_ptr<CUDAAllocator> source);
   cudaStream_t CaptureOrigin(cudaStream_t capturing) const;

@@ -127,6 +127,15 @@ def test_another_bazel_workspace_links_the_allocator(source, tmp_path):
     assert run(workspace / "bazel-bin/main") == GREETING
 
 
+def test_a_second_install_goes_over_the_first_and_follows_a_linked_folder(prefix, tmp_path):
+    shutil.copytree(prefix / "include", tmp_path / "headers")
+    (tmp_path / "headers/weir/weir.h").write_text("stale")
+    (tmp_path / "again").mkdir()
+    (tmp_path / "again/include").symlink_to("../headers")
+    run(ROOT / "packaging/install", tmp_path / "again")
+    assert VERSION in (tmp_path / "headers/weir/weir.h").read_text()
+
+
 def test_a_prefix_that_cannot_be_written_is_refused_before_the_build():
     output = run(ROOT / "packaging/install", Path(os.devnull, "weir"), status=1)
     assert output.endswith("weir: cannot write to /dev/null/weir\n")

@@ -153,7 +153,7 @@ def test_a_tensor_outlives_its_mem_pool(sim):
     assert reserved_in(pool_id) == 0
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def supplier(probe_path):
     return torch.cuda.memory.CUDAPluggableAllocator(probe_path, "supply", "take_back").allocator()
 
@@ -169,6 +169,27 @@ def test_a_mem_pools_own_allocator_supplies_its_segments_and_trackers_hear_of_th
     del tensor, pool
     gc.collect()
     assert probe.supplied_bytes() == probe.tracked_segment_bytes() == 0
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_mem_pools_allocator_gets_busy_segments_back_before_the_pool_is_gone(
+    sim, probe, supplier, captured
+):
+    pool = torch.cuda.MemPool(supplier)
+    if captured:
+        graph, _ = capture(sim, 30 * MIB, pool=pool.id, capture_error_mode="relaxed")
+        sim.sim_busy(0, None)
+        graph.replay()
+        del graph
+    else:
+        with torch.cuda.use_mem_pool(pool):
+            sim.sim_busy(0, None)
+            tensor = empty(30 * MIB)
+            sim.sim_write(0, None, *span(tensor))
+        del tensor
+    assert probe.supplied_bytes() > 0
+    del pool
+    assert probe.supplied_bytes() == 0
 
 
 def test_with_no_split_each_tensor_starts_a_segment(supplier):
