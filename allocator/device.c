@@ -236,6 +236,17 @@ static void empty_device(weir_device *device) {
   store_destroy(&device->store);
 }
 
+/* One whose driver may not be called stays reachable, so that leak checkers pass over it. */
+static void destroy_family(family *kind) {
+  static family *_Atomic abandoned;
+  if (kind->forked || (kind->probed && process_check_running(kind))) {
+    kind->next = atomic_exchange(&abandoned, kind);
+    return;
+  }
+  if (kind->table.destroy) kind->table.destroy(kind->context);
+  free(kind);
+}
+
 void devices_destroy(weir_allocator *allocator) {
   /* In three passes, since one device's blocks and events may be used on another's streams. */
   for (weir_device *device = allocator->devices; device; device = device->next) {
@@ -250,9 +261,7 @@ void devices_destroy(weir_allocator *allocator) {
   }
   for (family *kind = allocator->families, *next; kind; kind = next) {
     next = kind->next;
-    bool driver_is_there = !kind->forked && !(kind->probed && process_check_running(kind));
-    if (kind->table.destroy && driver_is_there) kind->table.destroy(kind->context);
-    free(kind);
+    destroy_family(kind);
   }
   tag_flush();
 }

@@ -11,7 +11,8 @@ extern "C" {
 #endif
 
 /* PyTorch's CUDAPluggableAllocator. Each stream passed is attached for good, so retire one (see
- * weir_stream_retire) before destroying it. Allocation gives null on failure. */
+ * weir_stream_retire) before destroying it, and declare any capture on it (see weir/pool.h).
+ * Allocation gives null on failure. */
 void *weir_plugin_alloc(size_t size, int device, void *stream);
 void weir_plugin_free(void *ptr, size_t size, int device, void *stream);
 void weir_plugin_record_stream(void *ptr, void *stream);
