@@ -1,11 +1,11 @@
 // Fails the Nth driver call, or the Nth host allocation, for every N over one scenario.
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <functional>
 #include <memory>
 #include <set>
 
+#include "tests/allocator/child.h"
 #include "tests/allocator/fixture.h"
 
 namespace {
@@ -69,20 +69,20 @@ weir_ipc_handle ForeignHandle() {
   weir_ipc_handle handle = {};
   int ends[2];
   EXPECT_EQ(pipe(ends), 0);
-  const pid_t child = fork();
-  if (child == 0) {
+  EXPECT_TRUE(PassesInChild([&] {
     const weir_options options = Simulate(kMachine, "backing:plain");
     weir_allocator *allocator = nullptr;
     weir_device *gpu = nullptr;
     void *block = nullptr;
-    _exit(weir_create(&options, &allocator) || weir_device_get(allocator, WEIR_CUDA, 0, &gpu) ||
-          weir_alloc(gpu, 1, nullptr, &block) || weir_export(allocator, block, &handle) ||
-          write(ends[1], &handle, sizeof handle) < 0);
-  }
+    OK(weir_create(&options, &allocator));
+    OK(weir_device_get(allocator, WEIR_CUDA, 0, &gpu));
+    OK(weir_alloc(gpu, 1, nullptr, &block));
+    OK(weir_export(allocator, block, &handle));
+    EXPECT_GT(write(ends[1], &handle, sizeof handle), 0);
+  }));
   close(ends[1]);
   EXPECT_EQ(read(ends[0], &handle, sizeof handle), ssize_t{sizeof handle});
   close(ends[0]);
-  waitpid(child, nullptr, 0);
   return handle;
 }
 

@@ -1,31 +1,16 @@
 // Fork, exit, and devices that fail for good.
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <sstream>
 
+#include "tests/allocator/child.h"
 #include "tests/allocator/fixture.h"
 #include "tests/allocator/stall.h"
 
 namespace {
 
 using Process = Weir;
-
-// Whether the expectations of `work` hold in a forked child.
-bool PassesInChild(const std::function<void()> &work) {
-  std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    work();
-    std::fflush(nullptr);
-    _exit(testing::Test::HasFailure());
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
-}
 
 TEST_F(Process, AChildsGpuRequestsFailClearlyAndItsFreesAreHarmless) {
   void *borrowed = Borrowed();

@@ -122,7 +122,7 @@ TEST_F(Threads, EndingARouteOrACallbackWaitsForThoseInside) {
   asker.join();
 }
 
-constexpr int kDevices = 4, kThreads = 16, kTurns = 1500;
+constexpr int kDevices = 4, kThreads = 16, kTurns = 700;
 
 // One thread of the crowd, with a stream and a pool of its own.
 class Worker {

@@ -27,9 +27,8 @@ class Loading : public testing::Test {
 
 TEST_F(Loading, OpensNoDriverAndBringsNoMallocOfItsOwn) {
   EXPECT_EQ(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), nullptr);
-  void *libc = dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);
   for (const char *name : {"malloc", "calloc", "realloc", "free", "posix_memalign"}) {
-    EXPECT_EQ(dlsym(library, name), dlsym(libc, name)) << name;
+    EXPECT_EQ(dlsym(library, name), dlsym(RTLD_DEFAULT, name)) << name;
   }
 }
 

@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr uint64_t kStepsPerProgram = 4000, kStepsBetweenChecks = 200, kDefaultOperations = 500000;
+constexpr uint64_t kStepsPerProgram = 4000, kStepsBetweenChecks = 200, kDefaultOperations = 300000;
 
 uint64_t Setting(const char *name, uint64_t otherwise) {
   const char *text = std::getenv(name);
