@@ -33,10 +33,10 @@ static weir_status check(const order *asked) {
   return WEIR_OK;
 }
 
-static weir_status choose_pool(const order *asked, const stream_view *view, weir_pool **out) {
+static weir_status choose_pool(const order *asked, const sighting *seen, weir_pool **out) {
   weir_device *device = asked->device;
-  *out = asked->pool ? asked->pool : route_find(device, asked->stream, view);
-  if (view->capturing) TRY(capture_hold_pool(device, view, out));
+  *out = asked->pool ? asked->pool : route_find(device, asked->stream, seen);
+  if (seen->capturing) TRY(capture_hold_pool(device, seen, out));
   if (!*out) *out = &device->pool;
   if ((*out)->options.unsplit && asked->alignment > UNIT) {
     return weir_fail(WEIR_ERROR_BAD_ALIGNMENT, "an unsplit pool has only its segments' alignment");
@@ -58,29 +58,29 @@ static weir_status find_block(const order *asked, weir_pool *pool, stream *owner
   return status;
 }
 
-static weir_status allocate_locked(order *asked, const stream_view *view, void **out) {
+static weir_status allocate_locked(order *asked, const sighting *seen, void **out) {
   weir_device *device = asked->device;
   weir_pool *pool = NULL;
-  TRY(choose_pool(asked, view, &pool));
+  TRY(choose_pool(asked, seen, &pool));
   unsigned detours = device_detours(device);
-  asked->guarded = detours & DETOUR_DEBUG && !view->capturing && !pool_is_held(pool);
+  asked->guarded = detours & DETOUR_DEBUG && !seen->capturing && !pool_is_held(pool);
   tag *label = detours & (DETOUR_HISTORY | DETOUR_TRACE | DETOUR_DEBUG) ? tag_current() : NULL;
   annex *extra = label ? annex_create(label) : NULL;
   if (label && !extra) return no_host_memory();
 
   block *live = NULL;
-  weir_status status = find_block(asked, pool, view->record, &live);
+  weir_status status = find_block(asked, pool, seen->record, &live);
   if (status) {
     annex_destroy(extra);
     return status;
   }
   live->annex = extra;
   if (asked->guarded) live->flags |= BLOCK_GUARDED;
-  if (extra || asked->guarded || pool_is_private(pool) || view->record->mode != STREAM_ATTACHED) {
+  if (extra || asked->guarded || pool_is_private(pool) || seen->record->mode != STREAM_ATTACHED) {
     live->flags |= BLOCK_DETOUR;
   }
   BOOK(pool, ledger_alloc, live->lane->kind, (int64_t)block_size(live), (int64_t)asked->size);
-  observe_block(device, WEIR_EVENT_ALLOC, live, view->record);
+  observe_block(device, WEIR_EVENT_ALLOC, live, seen->record);
   *out = as_pointer(live->address);
   return WEIR_OK;
 }
@@ -110,10 +110,10 @@ static __attribute__((noinline)) weir_status allocate(order asked, void **out) {
 
   TRY(device_enter(device));
   if (atomic_load(&device->detected_captures)) capture_refresh(device);
-  stream_view view = {0};
-  weir_status status = stream_view_owner(device, asked.stream, &view);
-  if (!status) status = allocate_locked(&asked, &view, out);
-  stream_view_end(&view);
+  sighting seen = {0};
+  weir_status status = stream_sight_owner(device, asked.stream, &seen);
+  if (!status) status = allocate_locked(&asked, &seen, out);
+  sighting_end(&seen);
   device_leave(device);
   if (status == WEIR_ERROR_OUT_OF_MEMORY) inspect_dump_at_oom(device->info.allocator);
   return status ? status : hand_over(&asked, out);

@@ -47,7 +47,7 @@ static weir_status add_user(weir_device *device, block *live, stream *user) {
   return WEIR_OK;
 }
 
-weir_status annex_add_use(weir_device *device, block *live, const stream_view *user) {
+weir_status annex_add_use(weir_device *device, block *live, const sighting *user) {
   if (user->capturing && !capture_holds(device, user, live->lane->zone->pool)) {
     weir_pool *graph_pool = NULL;
     TRY(capture_hold_pool(device, user, &graph_pool));

@@ -11,6 +11,6 @@ annex *annex_create(tag *label);
 void annex_destroy(annex *extra);
 
 /* Notes that a live block is used on a stream, or by the graph that the stream is capturing. */
-weir_status annex_add_use(weir_device *device, block *live, const stream_view *user);
+weir_status annex_add_use(weir_device *device, block *live, const sighting *user);
 
 #endif

@@ -25,9 +25,10 @@ typedef enum block_state {
   BLOCK_FREE,    /* in its lane's bins */
   BLOCK_PENDING, /* freed, and waiting for its recorded streams */
   BLOCK_CLAIMED, /* free, but set aside by a thread that is calling the driver */
+  BLOCK_PART,    /* lent to a stitched block, which is at another address */
   BLOCK_GAP,     /* addresses with nothing mapped */
   BLOCK_SITE,    /* a gap that a thread is filling */
-  BLOCK_STALE,   /* a mapping to drop once the work on it is finished */
+  BLOCK_STALE,   /* a finished mapping that is yet to be dropped */
   BLOCK_EDGE     /* marks either end of a region */
 } block_state;
 
@@ -36,8 +37,9 @@ typedef enum block_flag {
   BLOCK_DETOUR = 2,     /* live, and its free has more to do than the warm path does */
   BLOCK_GUARDED = 4,    /* live, with guard bytes after the requested ones */
   BLOCK_CHECKING = 8,   /* guarded, and a thread is freeing it with the lock let go */
-  BLOCK_KEPT = 32,      /* live, and to stay so while its pool is restored */
-  BLOCK_ANNOUNCED = 16, /* stale, and callbacks know of the mapping */
+  BLOCK_KEPT = 16,      /* live, and to stay so while its pool is restored */
+  BLOCK_ANNOUNCED = 32, /* stale, and callbacks know of the mapping */
+  BLOCK_STITCHED = 64,  /* in a view rather than a region, and made of parts */
 } block_flag;
 
 typedef struct block block;
@@ -46,8 +48,16 @@ struct block {
   uint32_t units;
   uint16_t bin; /* if free */
   uint8_t state, flags;
-  block *left, *right; /* by address: blocks tile their region */
-  block *next;         /* in the one list or table that its state puts it in */
+  union {
+    struct {
+      block *left, *right; /* by address: blocks tile their region */
+    };
+    struct { /* if stitched */
+      block *parts;
+      struct view *view;
+    };
+  };
+  block *next; /* in the one list or table that its state puts it in */
   union {
     block **link;        /* free or gap: what points to it in that list */
     size_t requested;    /* live or pending */
@@ -55,7 +65,7 @@ struct block {
   };
   struct lane *lane;
   union {
-    uint64_t stamp;      /* free, claimed or stale: the epoch of its last use; 0 if none matters */
+    uint64_t stamp;      /* free or claimed: the epoch of its last use; 0 if none matters */
     struct annex *annex; /* live, where it may be null, or pending */
   };
 };
@@ -65,6 +75,9 @@ _Static_assert(sizeof(block) == 64, "a record is one cache line");
 static inline size_t round_up(size_t size, size_t power_of_two) {
   return (size + power_of_two - 1) & ~(power_of_two - 1);
 }
+
+/* Never below zero. */
+static inline size_t difference(size_t a, size_t b) { return a > b ? a - b : 0; }
 
 static inline uint32_t units_of(size_t bytes) { return (uint32_t)((bytes + UNIT - 1) / UNIT); }
 static inline size_t block_size(const block *range) { return range->units * UNIT; }

@@ -16,6 +16,14 @@ void callbacks_announce(const weir_pool *pool, bool mapped, uintptr_t address, s
   }
 }
 
+/* Pools are added under the lock alone. */
+static const weir_pool *next_pool(const weir_pool *pool) {
+  lock_acquire(&pool->device->lock);
+  const weir_pool *next = pool->next;
+  lock_release(&pool->device->lock);
+  return next;
+}
+
 /* Tells one listener of every mapping there is, with the lock let go. */
 static void tell_all(weir_device *device, const callbacks *listener, bool mapped) {
   lock_release(&device->lock);
@@ -26,6 +34,15 @@ static void tell_all(weir_device *device, const callbacks *listener, bool mapped
   for (const block *stale = device->stale; stale; stale = stale->next) {
     if (!(stale->flags & BLOCK_ANNOUNCED)) continue;
     tell(listener, stale->lane->zone->pool, mapped, stale->address, block_size(stale));
+  }
+  for (const weir_pool *pool = &device->pool; pool; pool = next_pool(pool)) {
+    for (const view *range = pool->views; range; range = range->next) {
+      for (const struct view_slot *slot = range->slots; slot < range->slots + range->count;
+           slot++) {
+        if (slot->announced)
+          tell(listener, pool, mapped, range->address + slot->offset, slot->memory->size);
+      }
+    }
   }
   lock_acquire(&device->lock);
 }

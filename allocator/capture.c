@@ -38,18 +38,18 @@ static bool names_stream(const route *way, const void *handle) {
 }
 
 /* Also true for a stream that has forked from the declared one. */
-static bool declares(weir_device *device, route *way, const stream_view *view) {
-  if (!way->is_capture || way->ended || view->record->home != device) return false;
-  if (names_stream(way, view->record->handle)) return true;
+static bool declares(weir_device *device, route *way, const sighting *seen) {
+  if (!way->is_capture || way->ended || seen->record->home != device) return false;
+  if (names_stream(way, seen->record->handle)) return true;
   if (names_stream(way, way->rule.stream)) {
     weir_stream_traits traits = {0};
     if (!DRIVER(device, stream_describe, way->rule.stream, &traits)) way->capture = traits.capture;
   }
-  return view->capture && way->capture == view->capture;
+  return seen->capture && way->capture == seen->capture;
 }
 
-static bool accepts(weir_device *device, route *way, void *handle, const stream_view *view) {
-  if (!way->rule.matches) return names_stream(way, device->ordered ? view->record->handle : handle);
+static bool accepts(weir_device *device, route *way, void *handle, const sighting *seen) {
+  if (!way->rule.matches) return names_stream(way, device->ordered ? seen->record->handle : handle);
   way->running++;
   lock_release(&device->lock);
   bool accepted = way->rule.matches(way->rule.user, handle);
@@ -58,12 +58,12 @@ static bool accepts(weir_device *device, route *way, void *handle, const stream_
   return accepted && !way->ended;
 }
 
-weir_pool *route_find(weir_device *device, void *handle, const stream_view *view) {
+weir_pool *route_find(weir_device *device, void *handle, const sighting *seen) {
   for (route *way = device->routes; way; way = way->next) {
     if (way->ended) continue;
-    bool accepted = accepts(device, way, handle, view);
-    if (!accepted && !(view->capturing && declares(device, way, view))) continue;
-    if (view->capturing) way->capture = view->capture;
+    bool accepted = accepts(device, way, handle, seen);
+    if (!accepted && !(seen->capturing && declares(device, way, seen))) continue;
+    if (seen->capturing) way->capture = seen->capture;
     return way->pool;
   }
   return NULL;
@@ -170,14 +170,14 @@ static void close_watch(weir_device *device, watch *hold) {
   if (hold->home == device) atomic_fetch_sub(&device->open_watches, 1);
 }
 
-static weir_status add_watch(weir_device *device, const stream_view *view, weir_pool **pool) {
-  weir_device *home = view->record->home;
+static weir_status add_watch(weir_device *device, const sighting *seen, weir_pool **pool) {
+  weir_device *home = seen->record->home;
   watch *hold = calloc(1, sizeof *hold);
   if (!hold) return no_host_memory();
   *hold = (watch){.owners = 2,
                   .home = home,
-                  .handle = view->record->handle,
-                  .capture = view->capture,
+                  .handle = seen->record->handle,
+                  .capture = seen->capture,
                   .open = true,
                   .made_pool = !*pool};
   if (!(hold->pool = *pool ? *pool : pool_create_for_graph(device))) {
@@ -203,25 +203,25 @@ static weir_status add_watch(weir_device *device, const stream_view *view, weir_
 }
 
 /* The pool of one of the capture's holds: `wanted` or, if that is null, the capture's own. */
-static weir_pool *held_pool(weir_device *device, const stream_view *view, const weir_pool *wanted) {
+static weir_pool *held_pool(weir_device *device, const sighting *seen, const weir_pool *wanted) {
   for (route *way = device->routes; way; way = way->next) {
-    if ((!wanted || way->pool == wanted) && declares(device, way, view)) return way->pool;
+    if ((!wanted || way->pool == wanted) && declares(device, way, seen)) return way->pool;
   }
   for (const watch *hold = device->watches; hold; hold = hold->next) {
-    if (hold->capture != view->capture || hold->home != view->record->home) continue;
+    if (hold->capture != seen->capture || hold->home != seen->record->home) continue;
     if (wanted ? hold->pool == wanted : hold->made_pool) return hold->pool;
   }
   return NULL;
 }
 
-bool capture_holds(weir_device *device, const stream_view *view, const weir_pool *pool) {
-  return held_pool(device, view, pool) != NULL;
+bool capture_holds(weir_device *device, const sighting *seen, const weir_pool *pool) {
+  return held_pool(device, seen, pool) != NULL;
 }
 
-weir_status capture_hold_pool(weir_device *device, const stream_view *view, weir_pool **pool) {
-  weir_pool *held = held_pool(device, view, *pool);
+weir_status capture_hold_pool(weir_device *device, const sighting *seen, weir_pool **pool) {
+  weir_pool *held = held_pool(device, seen, *pool);
   if (held) *pool = held;
-  return held || !view->capture ? WEIR_OK : add_watch(device, view, pool);
+  return held || !seen->capture ? WEIR_OK : add_watch(device, seen, pool);
 }
 
 void capture_observe(weir_device *device, void *handle, const weir_stream_traits *traits) {

@@ -6,17 +6,17 @@
 #include "allocator/stream.h"
 
 /* The pool that the newest matching route names, or null. Lets go of the lock around predicates. */
-weir_pool *route_find(weir_device *device, void *handle, const stream_view *view);
+weir_pool *route_find(weir_device *device, void *handle, const sighting *seen);
 
 /* The id of a stream whose capture was declared, by which graphs share what it has freed. */
 bool capture_stream_id(const weir_device *device, const void *handle, uint64_t *out);
 
-/* Whether the capture that `view` is in has a hold on `pool`. */
-bool capture_holds(weir_device *device, const stream_view *view, const weir_pool *pool);
+/* Whether the capture that `seen` is in has a hold on `pool`. */
+bool capture_holds(weir_device *device, const sighting *seen, const weir_pool *pool);
 
 /* Sees that the capture holds `*pool`. If that is null it becomes the capture's own pool, or stays
  * null for a capture that has been invalidated. */
-weir_status capture_hold_pool(weir_device *device, const stream_view *view, weir_pool **pool);
+weir_status capture_hold_pool(weir_device *device, const sighting *seen, weir_pool **pool);
 
 /* Notes whether an attached stream is in a capture, which shuts the gate. */
 void capture_set_detected(weir_device *device, stream *record, bool capturing);

@@ -59,7 +59,9 @@ static weir_status check_backing(const region *span, const block *range) {
 static void count_block(const block *range, size_kind kind, census *count) {
   int64_t size = (int64_t)block_size(range);
   count->blocks[range->state]++;
-  if (range->state != BLOCK_GAP && range->state != BLOCK_STALE) count->mapped_bytes += (size_t)size;
+  if (range->state != BLOCK_GAP && range->state != BLOCK_STALE && range->state != BLOCK_PART) {
+    count->mapped_bytes += (size_t)size;
+  }
   if (range->state == BLOCK_LIVE) tally_add(&count->live[kind], 1, size, 0);
   if (range->state == BLOCK_LIVE || range->state == BLOCK_PENDING) {
     tally_add(&count->active[kind], 1, size, (int64_t)range->requested);
@@ -87,6 +89,27 @@ static weir_status check_region(const region *span, census *count) {
     count_block(range, span->zone->idle.kind, count);
   }
   return WEIR_OK;
+}
+
+/* Each byte of a stitched block must be mapped to the matching byte of its parts. */
+static weir_status check_stitched(const view *range, size_t *parts) {
+  const block *whole = range->occupant;
+  EXPECT(whole->flags & BLOCK_STITCHED && whole->view == range, whole->address);
+  size_t offset = whole->address - range->address, slot = 0;
+  for (const block *part = whole->parts; part; part = part->next, ++*parts) {
+    EXPECT(part->state == BLOCK_PART, part->address);
+    for (uintptr_t at = part->address; at < block_end(part);) {
+      while (slot + 1 < range->count && range->slots[slot + 1].offset <= offset) slot++;
+      const chunk *memory = range->slots[slot].memory;
+      EXPECT(memory && memory->address + offset - range->slots[slot].offset == at, at);
+      size_t length = MIN(block_end(part), memory->address + memory->size) - at;
+      EXPECT(length > 0, at);
+      at += length;
+      offset += length;
+    }
+  }
+  EXPECT(range->address + offset == block_end(whole), whole->address);
+  return check_active(whole);
 }
 
 static weir_status check_lane(const lane *home, census *count, size_t *free_blocks) {
@@ -139,7 +162,14 @@ static weir_status check_pool(const weir_pool *pool, census *count) {
     TRY(check_lane(&area->idle, count, &free_blocks));
     for (const block *gap = area->gaps; gap; gap = gap->next) gaps++;
   }
+  size_t parts = 0;
+  for (const view *range = pool->views; range; range = range->next) {
+    if (!range->occupant) continue;
+    TRY(check_stitched(range, &parts));
+    count_block(range->occupant, range->occupant->lane->kind, count);
+  }
   const size_t *blocks = count->blocks;
+  EXPECT(parts == blocks[BLOCK_PART], 0);
   EXPECT(free_blocks == blocks[BLOCK_FREE] && gaps == blocks[BLOCK_GAP], 0);
   EXPECT(count->holders == blocks[BLOCK_LIVE] + blocks[BLOCK_PENDING] + blocks[BLOCK_STALE], 0);
   size_t footprint[2] = {pool->zones[0].footprint, pool->zones[1].footprint};
@@ -164,7 +194,7 @@ static size_t length_of(const block *list) {
 
 static weir_status check_chunks(const weir_device *device, const census *count,
                                 const size_t footprint[2]) {
-  size_t mapped = 0, reserved = 0, stale = 0;
+  size_t mapped = 0, reserved = 0;
   uintptr_t end = 0;
   for (size_t i = 0; i < device->chunks.count; i++) {
     const chunk *memory = device->chunks.items[i];
@@ -172,14 +202,12 @@ static weir_status check_chunks(const weir_device *device, const census *count,
     end = memory->address + memory->size;
     mapped += memory->size;
     reserved += memory->footprint;
-    stale += memory->stale_mappings;
   }
   for (const chunk *memory = device->leaving; memory; memory = memory->next_leaving) {
     reserved += memory->footprint;
-    stale += memory->stale_mappings;
   }
   EXPECT(mapped == count->mapped_bytes && reserved == footprint[0] + footprint[1], 0);
-  EXPECT(stale == count->blocks[BLOCK_STALE] && stale == length_of(device->stale), 0);
+  EXPECT(count->blocks[BLOCK_STALE] == length_of(device->stale), 0);
   return WEIR_OK;
 }
 

@@ -66,9 +66,21 @@ chunk *chunk_at(const weir_device *device, uintptr_t address) {
   return memory && memory->address <= address ? memory : NULL;
 }
 
+static block *block_in_view(const weir_device *device, uintptr_t address) {
+  static block vacancy = {.state = BLOCK_FREE};
+  for (const weir_pool *pool = &device->pool; pool; pool = pool->next) {
+    for (const view *range = pool->views; range; range = range->next) {
+      if (address - range->address >= range->size) continue;
+      block *whole = range->occupant;
+      return whole && address - whole->address < block_size(whole) ? whole : &vacancy;
+    }
+  }
+  return NULL;
+}
+
 block *block_at(const weir_device *device, uintptr_t address) {
   const chunk *memory = chunk_at(device, address);
-  if (!memory) return NULL;
+  if (!memory) return block_in_view(device, address);
   region *span = memory->region;
   /* The finger's record may have been reused, but if its address is in here then so is it. */
   block *near = span->finger;
@@ -97,7 +109,6 @@ void stale_add(weir_device *device, block *claimed, chunk *memory, bool announce
   claimed->next = device->stale;
   claimed->lane->holders++;
   device->stale = claimed;
-  memory->stale_mappings++;
 }
 
 void chunk_dismiss(weir_device *device, chunk *memory) {

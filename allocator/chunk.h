@@ -25,14 +25,15 @@ size_t chunk_index(const weir_device *device, uintptr_t address);
 /* Null if nothing usable is mapped there. */
 chunk *chunk_at(const weir_device *device, uintptr_t address);
 
-/* The block that holds `address`, or null if no chunk does. */
+/* The block that holds `address`, or null if no chunk or view does. The vacant addresses of views
+ * all give one dummy, of which only the state may be read. */
 block *block_at(const weir_device *device, uintptr_t address);
 
 /* The list must have room. */
 void chunk_list(weir_device *device, chunk *memory);
 void chunk_unlist(weir_device *device, const chunk *memory);
 
-/* Turns the claimed block of an unlisted chunk into a mapping to be dropped later. */
+/* Turns the finished block of an unlisted chunk into a mapping for the next sweep to drop. */
 void stale_add(weir_device *device, block *claimed, chunk *memory, bool announced);
 
 /* Queues an unlisted chunk to be given back once its stale mappings are gone. */

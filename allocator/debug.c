@@ -82,10 +82,10 @@ static weir_status check_guard(weir_device *device, char *start, size_t requeste
 
 /* Poison that could not be waited for must not land on the block's next owner. */
 static void record_null_stream(weir_device *device, block *live) {
-  stream_view view = {0};
-  if (!stream_view_user(device, device, NULL, true, &view))
-    (void)annex_add_use(device, live, &view);
-  stream_view_end(&view);
+  sighting seen = {0};
+  if (!stream_sight_user(device, device, NULL, true, &seen))
+    (void)annex_add_use(device, live, &seen);
+  sighting_end(&seen);
 }
 
 static weir_status check_and_poison(weir_device *device, block *live) {

@@ -28,6 +28,12 @@ weir_status driver_result(weir_device *device, weir_status status);
     if (failure_) return failure_; \
   } while (0)
 
+/* For a call that will have no later chance: if it fails, it gets one more try. */
+#define INSIST(call)        \
+  do {                      \
+    if (call) (void)(call); \
+  } while (0)
+
 /* Checks an argument of a public function. */
 #define REQUIRE(condition)                                                            \
   do {                                                                                \

@@ -32,9 +32,7 @@ void fence_destroy_spares(weir_device *device) {
   while (device->spare_fences) {
     fence *spare = device->spare_fences;
     device->spare_fences = spare->next;
-    if (DRIVER(spare->home, event_destroy, spare->event)) {
-      (void)DRIVER(spare->home, event_destroy, spare->event); /* there is no later chance */
-    }
+    INSIST(DRIVER(spare->home, event_destroy, spare->event));
     free(spare);
   }
 }

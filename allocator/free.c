@@ -9,22 +9,27 @@
 #include "allocator/lane.h"
 #include "allocator/lookup.h"
 #include "allocator/observe.h"
+#include "allocator/stitch.h"
 
-WARM void return_to_lane(weir_device *device, block *freed) {
+WARM void return_to_lane(weir_device *device, block *freed, bool stitched) {
   lane *home = freed->lane;
   int64_t size = (int64_t)block_size(freed);
   ledger_free(&device->book, home->kind, size, (int64_t)freed->requested);
   home->holders--;
-  lane_put_newest(&device->store, home, freed, device->epoch);
+  if (stitched) {
+    stitch_undo(home, freed, device->epoch);
+  } else {
+    lane_put_newest(&device->store, home, freed, device->epoch);
+  }
   if (UNLIKELY((home->until_fence -= size) < 0)) handoff_fence_lane(device, home);
 }
 
 /* A block that is freed inside a capture may have been used in it, so the graph is one more user.
  */
 static weir_status note_capture(weir_device *device, block *live) {
-  stream_view owner = stream_view_at_free(device, live->lane->owner);
+  sighting owner = stream_sight_at_free(device, live->lane->owner);
   weir_status status = owner.capturing ? annex_add_use(device, live, &owner) : WEIR_OK;
-  stream_view_end(&owner);
+  sighting_end(&owner);
   return status;
 }
 
@@ -33,7 +38,7 @@ weir_status free_locked(weir_device *device, block *live) {
   stream *owner = live->lane->owner;
   annex *extra = live->annex;
   *store_find(&device->store, live->address) = live->next;
-  live->flags &= BLOCK_PLAIN;
+  live->flags &= BLOCK_PLAIN | BLOCK_STITCHED;
   observe_block(device, WEIR_EVENT_FREE_REQUESTED, live, owner);
 
   if (extra && extra->uses.count) {
@@ -48,7 +53,7 @@ weir_status free_locked(weir_device *device, block *live) {
       ledger_free(&pool->book, live->lane->kind, (int64_t)block_size(live),
                   (int64_t)live->requested);
     }
-    return_to_lane(device, live);
+    return_to_lane(device, live, live->flags & BLOCK_STITCHED);
   }
   if (owner->mode == STREAM_BORROWED) stream_fence(device, owner);
   return WEIR_OK;
@@ -86,7 +91,7 @@ WARM bool free_warm(weir_device *device, uintptr_t address) {
   block **link = store_find(&device->store, address), *live = *link;
   if (UNLIKELY(!live || live->flags & BLOCK_DETOUR)) return false;
   *link = live->next;
-  return_to_lane(device, live);
+  return_to_lane(device, live, false);
   return true;
 }
 

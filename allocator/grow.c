@@ -6,19 +6,10 @@
 #include "allocator/lane.h"
 #include "allocator/observe.h"
 
-/* Other threads use up spare records while the lock is let go, so set aside those needed after. */
-typedef struct stash {
-  block *records[3];
-} stash;
-
-static bool stash_take(block_store *store, stash *kept) {
-  if (!store_reserve(store, 3)) return false;
-  for (int i = 0; i < 3; i++) kept->records[i] = store_take(store);
-  return true;
-}
-
-static void stash_return(block_store *store, const stash *kept) {
-  for (int i = 0; i < 3; i++) store_give(store, kept->records[i]);
+/* Other threads use up spare records while the lock is let go, so set aside the one needed after.
+ */
+static block *set_aside(block_store *store) {
+  return store_reserve(store, 1) ? store_take(store) : NULL;
 }
 
 static void book_chunk(zone *area, const chunk *memory) {
@@ -29,8 +20,8 @@ static void book_chunk(zone *area, const chunk *memory) {
 weir_status backing_reserve(zone *area, size_t size, size_t least) {
   weir_device *device = area->pool->device;
   region *span = malloc(sizeof *span);
-  stash kept;
-  if (!span || !stash_take(&device->store, &kept)) {
+  block *kept = span ? set_aside(&device->store) : NULL;
+  if (!kept) {
     free(span);
     return no_host_memory();
   }
@@ -42,7 +33,7 @@ weir_status backing_reserve(zone *area, size_t size, size_t least) {
     size = MAX(least, round_up(size / 4, device->traits.granularity));
   }
   lock_acquire(&device->lock);
-  stash_return(&device->store, &kept);
+  store_give(&device->store, kept);
   if (status) {
     free(span);
     return status;
@@ -51,184 +42,114 @@ weir_status backing_reserve(zone *area, size_t size, size_t least) {
   return WEIR_OK;
 }
 
-/* ---- Filling a window ---- */
+/* ---- Filling gaps ---- */
 
 typedef struct filling {
-  const request *wanted;
-  plan *work;
-  block *claimed;         /* the window's free blocks */
+  zone *zone;
+  piece *pieces;
+  size_t count;
   size_t created, mapped; /* how many pieces have a chunk, and a mapping */
 } filling;
 
-static void free_new_chunks(const plan *work, size_t from) {
-  for (size_t i = from; i < work->pieces.count; i++) {
-    if (!work->pieces.items[i].source) free(work->pieces.items[i].memory);
-  }
+static void free_uncreated(const filling *job) {
+  for (size_t i = job->created; i < job->count; i++) free(job->pieces[i].memory);
 }
 
 /* All the host memory that a fill needs, so that it cannot fail for lack of it halfway. */
-static bool prepare(weir_device *device, plan *work, stash *kept) {
-  bool ready = ARRAY_RESERVE(device->chunks, work->pieces.count);
-  for (size_t i = 0; ready && i < work->pieces.count; i++) {
-    piece *part = &work->pieces.items[i];
-    if (!part->source) ready = (part->memory = calloc(1, sizeof(chunk))) != NULL;
+static bool prepare(weir_device *device, const filling *job) {
+  bool ready =
+      ARRAY_RESERVE(device->chunks, job->count) && store_reserve(&device->store, job->count);
+  for (size_t i = 0; ready && i < job->count; i++) {
+    ready = (job->pieces[i].memory = calloc(1, sizeof(chunk))) != NULL;
   }
-  ready = ready && store_reserve(&device->store, 3 * work->pieces.count + 3) &&
-          stash_take(&device->store, kept);
-  if (!ready) free_new_chunks(work, 0);
+  if (!ready) free_uncreated(job);
   return ready;
 }
 
-static void claim(filling *job) {
-  block_store *store = &job->wanted->device->store;
-  plan *work = job->work;
-  piece *part = work->pieces.items, *end = part + work->pieces.count;
-  for (piece *move = part; move < end; move++) {
-    if (!move->source) continue;
-    uintptr_t from = move->memory->address;
-    move->source = lane_claim_range(store, move->source, from, from + move->size);
-  }
-  for (block *range = work->first; range->address < work->end; range = range->right) {
-    if (range->state == BLOCK_FREE) {
-      lane_claim(range);
-      range->next = job->claimed;
-      job->claimed = range;
-      continue;
+static void claim_sites(weir_device *device, const filling *job, block *near) {
+  for (piece *part = job->pieces; part < job->pieces + job->count; part++) {
+    block *site = near = part->site = block_seek(near, part->address);
+    list_remove(site);
+    if (block_size(site) > part->size) {
+      list_push(&job->zone->gaps, block_split(&device->store, site, part->address + part->size));
     }
-    list_remove(range);
-    if (block_size(range) > part->size) {
-      list_push(&job->wanted->zone->gaps, block_split(store, range, part->address + part->size));
-    }
-    range->state = BLOCK_SITE;
-    (part++)->site = range;
+    site->state = BLOCK_SITE;
   }
 }
 
-static weir_status create_chunks(filling *job, unsigned flags) {
-  weir_device *device = job->wanted->device;
-  for (; job->created < job->work->pieces.count; job->created++) {
-    piece *part = &job->work->pieces.items[job->created];
-    if (part->source) continue;
+static weir_status create_chunks(weir_device *device, filling *job, unsigned flags) {
+  for (; job->created < job->count; job->created++) {
+    const piece *part = &job->pieces[job->created];
     chunk *memory = part->memory;
     lock_release(&device->lock);
     weir_status status = DRIVER(device, chunk_create, part->size, flags, &memory->handle);
     lock_acquire(&device->lock);
     if (status == WEIR_ERROR_OUT_OF_MEMORY) device->full_at = ledger_reserved(&device->book);
     if (status) return status;
+    memory->address = part->address;
     memory->size = memory->footprint = part->size;
-    memory->zone = job->wanted->zone;
-    book_chunk(memory->zone, memory);
+    memory->zone = job->zone;
+    book_chunk(job->zone, memory);
   }
   return WEIR_OK;
 }
 
-/* With the lock let go. A chunk that moves keeps its old mapping for now, so queued work is safe
- * and a failure has nothing to restore. */
-static weir_status map_pieces(filling *job) {
-  weir_device *device = job->wanted->device;
-  const piece *parts = job->work->pieces.items;
-  size_t count = job->work->pieces.count;
-  for (; job->mapped < count; job->mapped++) {
+/* With the lock let go. */
+static weir_status map_pieces(weir_device *device, filling *job) {
+  const piece *parts = job->pieces;
+  for (; job->mapped < job->count; job->mapped++) {
     const piece *part = &parts[job->mapped];
     TRY(DRIVER(device, map, as_pointer(part->address), part->size, part->memory->handle));
   }
-  for (size_t i = 0; i < count;) {
+  for (size_t i = 0; i < job->count;) {
     uintptr_t start = parts[i].address, end = start;
-    while (i < count && parts[i].address == end) end += parts[i++].size;
+    while (i < job->count && parts[i].address == end) end += parts[i++].size;
     TRY(DRIVER(device, grant, as_pointer(start), end - start, device->peers));
   }
-  for (size_t i = 0; i < count; i++) {
-    callbacks_announce(job->wanted->pool, true, parts[i].address, parts[i].size);
+  for (size_t i = 0; i < job->count; i++) {
+    callbacks_announce(job->zone->pool, true, parts[i].address, parts[i].size);
   }
   return WEIR_OK;
 }
 
-static void leave_old_address(zone *area, const piece *part) {
-  weir_device *device = area->pool->device;
-  chunk *memory = part->memory;
-  observe_mapping(area->pool, WEIR_EVENT_SEGMENT_UNMAP, memory);
-  chunk_unlist(device, memory);
-  stale_add(device, part->source, memory, true);
-  COUNT(area->pool, moves);
-  if (memory->zone == area) return;
-  BOOK(area->pool, ledger_transfer, memory->zone->idle.kind, area->idle.kind,
-       (int64_t)memory->footprint);
-  memory->zone->footprint -= memory->footprint;
-  area->footprint += memory->footprint;
-  memory->zone = area;
-}
-
-static region *region_holding(const zone *area, uintptr_t address) {
-  region *span = area->regions;
-  while (address - region_start(span) >= region_size(span)) span = span->next;
-  return span;
-}
-
-/* Returns a block in the window. */
-static block *commit(const filling *job) {
-  const request *wanted = job->wanted;
-  weir_device *device = wanted->device;
-  region *span = region_holding(wanted->zone, job->work->first->address);
-  block *inside = NULL;
-  for (size_t i = 0; i < job->work->pieces.count; i++) {
-    const piece *part = &job->work->pieces.items[i];
-    /* Work still queued on a chunk's old address keeps it to this stream at the new one. */
-    bool in_use = part->source && part->source->lane->owner;
-    uint64_t stamp = in_use ? part->source->stamp : 0;
-    if (part->source) leave_old_address(wanted->zone, part);
-    part->memory->address = part->address;
+static void commit(weir_device *device, const filling *job) {
+  region *span = job->zone->regions;
+  while (job->pieces->address - region_start(span) >= region_size(span)) span = span->next;
+  for (const piece *part = job->pieces; part < job->pieces + job->count; part++) {
     part->memory->region = span;
     chunk_list(device, part->memory);
-    observe_mapping(wanted->pool, WEIR_EVENT_SEGMENT_MAP, part->memory);
-    inside =
-        lane_put(&device->store, in_use ? wanted->lane : &wanted->zone->idle, part->site, stamp);
+    observe_range(job->zone->pool, WEIR_EVENT_SEGMENT_MAP, part->address, part->size);
+    lane_put(&device->store, &job->zone->idle, part->site, 0);
   }
-  return inside;
 }
 
-static void roll_back(const filling *job) {
-  weir_device *device = job->wanted->device;
-  free_new_chunks(job->work, job->created);
-  for (size_t i = 0; i < job->work->pieces.count; i++) {
-    const piece *part = &job->work->pieces.items[i];
+/* The next sweep does the driver's part. */
+static void roll_back(weir_device *device, const filling *job) {
+  free_uncreated(job);
+  for (size_t i = 0; i < job->count; i++) {
+    const piece *part = &job->pieces[i];
+    part->site->lane = &job->zone->idle;
     if (i < job->mapped) {
-      part->site->lane = &job->wanted->zone->idle;
-      part->site->stamp = 0;
       stale_add(device, part->site, part->memory, false);
     } else {
-      gap_add(job->wanted->zone, part->site);
+      gap_add(job->zone, part->site);
     }
-    if (part->source) {
-      lane_put(&device->store, part->source->lane, part->source, part->source->stamp);
-    } else if (i < job->created) {
-      chunk_dismiss(device, part->memory);
-    }
+    if (i < job->created) chunk_dismiss(device, part->memory);
   }
 }
 
-weir_status backing_fill(const request *wanted, plan *work, unsigned chunk_flags, block **first) {
-  weir_device *device = wanted->device;
-  stash kept;
-  if (!prepare(device, work, &kept)) return no_host_memory();
-  uintptr_t start = work->first->address;
-  filling job = {.wanted = wanted, .work = work};
-  claim(&job);
-
-  weir_status status = create_chunks(&job, chunk_flags);
+weir_status backing_fill(zone *area, plan *work, unsigned chunk_flags) {
+  weir_device *device = area->pool->device;
+  filling job = {.zone = area, .pieces = work->pieces.items, .count = work->pieces.count};
+  if (!prepare(device, &job)) return no_host_memory();
+  claim_sites(device, &job, work->first);
+  weir_status status = create_chunks(device, &job, chunk_flags);
   if (!status) {
     lock_release(&device->lock);
-    status = map_pieces(&job);
+    status = map_pieces(device, &job);
     lock_acquire(&device->lock);
   }
-
-  block *inside = status ? NULL : commit(&job);
-  if (status) roll_back(&job);
-  for (block *next; job.claimed; job.claimed = next) {
-    next = job.claimed->next;
-    inside = lane_put(&device->store, job.claimed->lane, job.claimed, job.claimed->stamp);
-  }
-  stash_return(&device->store, &kept);
-  if (!status) *first = block_seek(inside, start);
+  (status ? roll_back : commit)(device, &job);
   return status;
 }
 
@@ -243,12 +164,13 @@ static weir_status allocate_segment(const request *wanted, size_t size, void **o
   return *out ? WEIR_OK : weir_fail(WEIR_ERROR_OUT_OF_MEMORY, "the pool's segment_alloc gave null");
 }
 
-weir_status backing_add_segment(const request *wanted, size_t size, block **out) {
+weir_status backing_add_segment(const request *wanted, size_t size) {
   weir_device *device = wanted->device;
   region *span = malloc(sizeof *span);
   chunk *memory = malloc(sizeof *memory);
-  stash kept;
-  if (!span || !memory || !ARRAY_RESERVE(device->chunks, 1) || !stash_take(&device->store, &kept)) {
+  bool ready = span && memory && ARRAY_RESERVE(device->chunks, 1);
+  block *kept = ready ? set_aside(&device->store) : NULL;
+  if (!kept) {
     free(span);
     free(memory);
     return no_host_memory();
@@ -261,7 +183,7 @@ weir_status backing_add_segment(const request *wanted, size_t size, block **out)
   if (!status) callbacks_announce(wanted->pool, true, start, end - start);
   lock_acquire(&device->lock);
 
-  stash_return(&device->store, &kept);
+  store_give(&device->store, kept);
   if (status) {
     if (status == WEIR_ERROR_OUT_OF_MEMORY) device->full_at = ledger_reserved(&device->book);
     free(span);
@@ -279,8 +201,7 @@ weir_status backing_add_segment(const request *wanted, size_t size, block **out)
   block *whole = region_init(span, wanted->zone, start, end - start, true);
   chunk_list(device, memory);
   book_chunk(wanted->zone, memory);
-  observe_mapping(wanted->pool, WEIR_EVENT_SEGMENT_ALLOC, memory);
-  /* In the lane that its blocks come back to, so that it can be whole again. */
-  *out = lane_put(&device->store, wanted->lane, whole, 0);
+  observe_range(wanted->pool, WEIR_EVENT_SEGMENT_ALLOC, start, end - start);
+  lane_put(&device->store, &wanted->zone->idle, whole, 0);
   return WEIR_OK;
 }

@@ -5,6 +5,7 @@
 #include "allocator/fence.h"
 #include "allocator/lane.h"
 #include "allocator/observe.h"
+#include "allocator/stitch.h"
 
 /* Once another stream has wanted a lane's memory in vain, the lane is fenced every so many freed
  * bytes, a few times over, so that older blocks need not wait for newer work. */
@@ -58,8 +59,9 @@ static verdict judge(weir_device *device, users walk, uint64_t stamp, const stre
   return worst;
 }
 
-bool handoff_is_finished(weir_device *device, const block *range) {
-  return judge(device, users_of(device, range), block_stamp(range), NULL) == FINISHED;
+bool handoff_all_are_past(weir_device *device, uint64_t stamp) {
+  return judge(device, (users){.next_owner = device->streams, .all_of = device}, stamp, NULL) ==
+         FINISHED;
 }
 
 stream *handoff_blocker(weir_device *device, const block *range, const stream *taker) {
@@ -91,7 +93,11 @@ static void complete(weir_device *device, block **link, lane *destination, uint6
   observe_block(device, WEIR_EVENT_FREE_COMPLETED, pending, pending->lane->owner);
   annex_destroy(pending->annex);
   pending->lane->holders--;
-  lane_put(&device->store, destination, pending, stamp);
+  if (pending->flags & BLOCK_STITCHED) {
+    stitch_undo(destination, pending, stamp);
+  } else {
+    lane_put(&device->store, destination, pending, stamp);
+  }
 }
 
 void handoff_complete(weir_device *device, block *pending) {
@@ -143,9 +149,9 @@ static uint64_t stamp_in(const weir_device *device, const lane *destination) {
   return destination->owner ? device->epoch : 0;
 }
 
-static void collect_pending(collection *pass, const weir_pool *pool) {
+static void collect_pending(collection *pass, const zone *area) {
   for (block **link = &pass->device->pending; *link;) {
-    lane *destination = pool_of(*link) == pool ? destination_of(pass, *link) : NULL;
+    lane *destination = (*link)->lane->zone == area ? destination_of(pass, *link) : NULL;
     if (destination) {
       complete(pass->device, link, destination, stamp_in(pass->device, destination));
     } else {
@@ -168,11 +174,12 @@ static void collect_lane(collection *pass, lane *home) {
   }
 }
 
-size_t handoff_collect(weir_pool *pool, stream *taker) {
+size_t handoff_collect_zone(zone *area, stream *taker) {
+  weir_pool *pool = area->pool;
   if (pool_is_held(pool)) return 0;
   collection pass = {.device = pool->device, .taker = taker};
-  collect_pending(&pass, pool);
-  for (lane *home = NULL; (home = pool_next_lane(pool, home));) {
+  collect_pending(&pass, area);
+  for (lane *home = area->lanes; home; home = home->next_in_zone) {
     if (home->bins.rows && home->owner != taker) collect_lane(&pass, home);
   }
   /* What it took is finished only when it is, and a borrowed stream cannot be asked later. */
@@ -180,10 +187,15 @@ size_t handoff_collect(weir_pool *pool, stream *taker) {
   return pass.unfinished;
 }
 
+void handoff_collect(weir_pool *pool) {
+  handoff_collect_zone(&pool->zones[KIND_SMALL], NULL);
+  handoff_collect_zone(&pool->zones[KIND_LARGE], NULL);
+}
+
 void handoff_collect_all(weir_device *device) {
   fence_next_round(device);
   handoff_reap(device);
-  for (weir_pool *pool = &device->pool; pool; pool = pool->next) handoff_collect(pool, NULL);
+  for (weir_pool *pool = &device->pool; pool; pool = pool->next) handoff_collect(pool);
 }
 
 void handoff_fence_lane(weir_device *device, lane *home) {
@@ -220,12 +232,12 @@ static void consider(search *hunt, const block *range) {
   hunt->oldest = range;
 }
 
-static void search_pool(search *hunt, const weir_pool *pool) {
-  if (pool_is_held(pool)) return;
+static void search_zone(search *hunt, const zone *area) {
+  if (pool_is_held(area->pool)) return;
   for (const block *range = hunt->device->pending; range; range = range->next) {
-    if (pool_of(range) == pool) consider(hunt, range);
+    if (range->lane->zone == area) consider(hunt, range);
   }
-  for (const lane *home = NULL; (home = pool_next_lane(pool, home));) {
+  for (const lane *home = area->lanes; home; home = home->next_in_zone) {
     if (home->owner == hunt->taker) continue;
     for (const block *hole = lane_first(home, hunt->least_bytes); hole; hole = lane_next(hole)) {
       consider(hunt, hole);
@@ -233,15 +245,15 @@ static void search_pool(search *hunt, const weir_pool *pool) {
   }
 }
 
-bool handoff_wait_on_stream(weir_pool *pool, stream *taker, size_t least_bytes) {
-  weir_device *device = pool->device;
+bool handoff_wait_on_stream(zone *area, stream *taker, size_t least_bytes) {
+  weir_device *device = area->pool->device;
   if (!device->ordered || !gate_is_open(device)) return false;
   search hunt = {.device = device, .taker = taker, .least_bytes = least_bytes};
-  search_pool(&hunt, pool);
+  search_zone(&hunt, area);
   if (!hunt.oldest) return false;
   for (stream *user; (user = handoff_blocker(device, hunt.oldest, taker));) {
     if (stream_order(taker, user, block_stamp(hunt.oldest))) return false;
-    COUNT(pool, stream_waits);
+    COUNT(area->pool, stream_waits);
   }
   return true;
 }
@@ -252,11 +264,9 @@ weir_status handoff_wait_on_host(weir_device *device, const weir_pool *only) {
   stream *released_graph = NULL;
   for (weir_pool *pool = &device->pool; pool; pool = pool->next) {
     if (only && pool != only) continue;
-    search_pool(&hunt, pool);
+    search_zone(&hunt, &pool->zones[KIND_SMALL]);
+    search_zone(&hunt, &pool->zones[KIND_LARGE]);
     if (pool_is_held(pool) && stream_can_finish(&pool->graph, 0)) released_graph = &pool->graph;
-  }
-  for (const block *stale = device->stale; stale; stale = stale->next) {
-    if (!only || pool_of(stale) == only) consider(&hunt, stale);
   }
   if (!hunt.oldest)
     return released_graph ? stream_finish(device, released_graph, 0) : WEIR_ERROR_BUSY;

@@ -7,23 +7,26 @@
 /* Queues a freed block that has uses. It is in no list, and its annex has its stamp. */
 void handoff_add_pending(weir_device *device, block *freed);
 
-/* Whether all work on a free, pending or stale block is finished. May ask the driver. */
-bool handoff_is_finished(weir_device *device, const block *range);
+/* Whether every stream of the device is past this stamp. May ask the driver. */
+bool handoff_all_are_past(weir_device *device, uint64_t stamp);
 
 /* Returns to their lanes the pending blocks whose uses are over. Says if there were any. */
 bool handoff_reap(weir_device *device);
 
-/* Moves a pool's finished blocks to its idle lanes, and to `taker` those that it is ordered behind.
+/* Moves a zone's finished blocks to its idle lane, and to `taker` those that it is ordered behind.
  * `taker`, which may be null, is the caller's stream, and keeps its own blocks. Returns the bytes
  * that are still out of its reach. */
-size_t handoff_collect(weir_pool *pool, stream *taker);
+size_t handoff_collect_zone(zone *area, stream *taker);
+
+/* Both of a pool's zones, for no taker. */
+void handoff_collect(weir_pool *pool);
 
 /* Reaps, and collects every pool, in a new round. */
 void handoff_collect_all(weir_device *device);
 
-/* Makes `taker` wait for the pool's oldest unfinished block of at least `least_bytes`. False if
+/* Makes `taker` wait for the zone's oldest unfinished block of at least `least_bytes`. False if
  * there is none that it can wait for. */
-bool handoff_wait_on_stream(weir_pool *pool, stream *taker, size_t least_bytes);
+bool handoff_wait_on_stream(zone *area, stream *taker, size_t least_bytes);
 
 /* Waits on the host, with the lock let go, for the oldest unfinished block of `only` or, if that is
  * null, of any pool. WEIR_ERROR_BUSY, with no message, if there is none that it can wait for. */

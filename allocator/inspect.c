@@ -8,33 +8,35 @@ static bool is_mapped(const block *range) {
 }
 
 static void add_block(weir_snapshot *snapshot, const block *range) {
-  weir_snapshot_block view = {.address = range->address,
+  weir_snapshot_block copy = {.address = range->address,
                               .size = block_size(range),
                               .state = WEIR_BLOCK_FREE,
                               .stream = range->lane->owner ? range->lane->owner->handle : NULL};
   tag *label = NULL;
   if (range->state == BLOCK_LIVE || range->state == BLOCK_PENDING) {
-    view.state = range->state == BLOCK_LIVE ? WEIR_BLOCK_LIVE : WEIR_BLOCK_PENDING;
-    view.requested = range->requested;
+    copy.state = range->state == BLOCK_LIVE ? WEIR_BLOCK_LIVE : WEIR_BLOCK_PENDING;
+    copy.requested = range->requested;
     if (range->annex) label = range->annex->label;
   }
-  snapshot_add_block(snapshot, view, label);
+  snapshot_add_block(snapshot, copy, label);
+}
+
+static void add_segment(weir_snapshot *snapshot, const block *first) {
+  const weir_pool *pool = first->lane->zone->pool;
+  snapshot_add_segment(snapshot, (weir_snapshot_segment){
+                                     .device_type = pool->device->info.type,
+                                     .device_index = pool->device->info.index,
+                                     .pool_id = pool->id,
+                                     .address = first->address,
+                                     .small = first->lane->kind == KIND_SMALL,
+                                     .is_virtual = !(first->flags & BLOCK_PLAIN),
+                                 });
 }
 
 static void add_region(weir_snapshot *snapshot, const region *span) {
-  const weir_pool *pool = span->zone->pool;
   for (const block *range = span->first.right; range != &span->last; range = range->right) {
     if (!is_mapped(range)) continue;
-    if (!is_mapped(range->left)) {
-      snapshot_add_segment(snapshot, (weir_snapshot_segment){
-                                         .device_type = pool->device->info.type,
-                                         .device_index = pool->device->info.index,
-                                         .pool_id = pool->id,
-                                         .address = range->address,
-                                         .small = span->zone->idle.kind == KIND_SMALL,
-                                         .is_virtual = !span->plain,
-                                     });
-    }
+    if (!is_mapped(range->left)) add_segment(snapshot, range);
     add_block(snapshot, range);
   }
 }
@@ -50,6 +52,13 @@ static void add_pool(weir_snapshot *snapshot, const weir_pool *pool, unsigned pa
   for (const zone *area = pool->zones; parts & WEIR_SNAPSHOT_BLOCKS && area < pool->zones + 2;
        area++) {
     for (const region *span = area->regions; span; span = span->next) add_region(snapshot, span);
+  }
+  /* A stitched block is shown where its caller sees it, and its parts as holes at home. */
+  for (const view *range = pool->views; parts & WEIR_SNAPSHOT_BLOCKS && range;
+       range = range->next) {
+    if (!range->occupant) continue;
+    add_segment(snapshot, range->occupant);
+    add_block(snapshot, range->occupant);
   }
 }
 

@@ -1,15 +1,38 @@
 #include "allocator/lane.h"
 
+enum { DWARFING_RATIO = 64 };
+
 block *lane_put(block_store *store, lane *home, block *range, uint64_t stamp) {
   if (block_is_free_in(range->left, home)) stamp = MAX(stamp, range->left->stamp);
   if (block_is_free_in(range->right, home)) stamp = MAX(stamp, range->right->stamp);
   return lane_put_newest(store, home, range, stamp);
 }
 
-void lane_claim(block *hole) {
-  lane_remove(hole->lane, hole);
-  hole->state = BLOCK_CLAIMED;
-  publish_split(hole->lane, hole);
+/* Holes that stay in parts make for poor fits. But what a stream absorbs is no longer finished for
+ * the others, so it leaves small blocks and neighbours that dwarf its own. A plain segment must be
+ * able to become whole again. */
+static bool should_absorb(const lane *home, const block *range, const block *neighbour) {
+  if (block_is_free_in(neighbour, home)) return true;
+  if (!block_is_free_in(neighbour, &home->zone->idle)) return false;
+  return range->flags & BLOCK_PLAIN ||
+         (home->kind == KIND_LARGE && neighbour->units / DWARFING_RATIO <= range->units);
+}
+
+block *lane_absorb(block_store *store, lane *home, block *range) {
+  uint64_t stamp = range->stamp;
+  while (should_absorb(home, range, range->right)) {
+    stamp = MAX(stamp, range->right->stamp);
+    lane_remove(range->right->lane, range->right);
+    block_join(store, range);
+  }
+  while (should_absorb(home, range, range->left)) {
+    range = range->left;
+    stamp = MAX(stamp, range->stamp);
+    lane_remove(range->lane, range);
+    block_join(store, range);
+  }
+  range->stamp = stamp;
+  return range;
 }
 
 block *lane_claim_range(block_store *store, block *near, uintptr_t start, uintptr_t end) {
@@ -59,4 +82,13 @@ lane *pool_next_lane(const weir_pool *pool, const lane *previous) {
   lane *next = previous ? previous->next_in_zone : pool->zones[KIND_SMALL].lanes;
   bool small_so_far = !previous || previous->kind == KIND_SMALL;
   return !next && small_so_far ? pool->zones[KIND_LARGE].lanes : next;
+}
+
+size_t zone_largest_hole(const zone *area) {
+  size_t largest = bins_largest(&area->idle.bins);
+  for (const lane *home = area->lanes; home; home = home->next_in_zone) {
+    size_t own = bins_largest(&home->bins);
+    largest = MAX(largest, own);
+  }
+  return largest;
 }

@@ -48,6 +48,9 @@ WARM block *lane_take(block_store *store, lane *home, block *hole, uint32_t unit
   return hole;
 }
 
+/* Lengthens a block that is in no list by the idle blocks beside it, where that is worthwhile. */
+block *lane_absorb(block_store *store, lane *home, block *range);
+
 /* Frees a block that is in no list, merging it with its neighbours in the lane. `stamp` must be no
  * older than theirs. Returns the merged block. */
 WARM block *lane_put_newest(block_store *store, lane *home, block *range, uint64_t stamp) {
@@ -61,6 +64,9 @@ WARM block *lane_put_newest(block_store *store, lane *home, block *range, uint64
     block_join(store, range);
   }
   range->stamp = stamp;
+  if (UNLIKELY((range->left->state == BLOCK_FREE) | (range->right->state == BLOCK_FREE))) {
+    range = lane_absorb(store, home, range);
+  }
   lane_insert(home, range);
   publish_split(home, range);
   return range;
@@ -68,9 +74,6 @@ WARM block *lane_put_newest(block_store *store, lane *home, block *range, uint64
 
 /* The same for any stamp. */
 block *lane_put(block_store *store, lane *home, block *range, uint64_t stamp);
-
-/* Takes a free block out of its lane, as claimed. */
-void lane_claim(block *hole);
 
 /* Claims [start, end), which adjacent free blocks cover, as one block with the lane and stamp of
  * the last of them. `near` is any block of the region. May take two spare records. */
@@ -89,6 +92,9 @@ static inline block *lane_next(const block *hole) { return bins_next(&hole->lane
 
 /* Steps through the lanes of a pool's streams, from null to null. */
 lane *pool_next_lane(const weir_pool *pool, const lane *previous);
+
+/* The size of the largest free block in any of the zone's lanes. */
+size_t zone_largest_hole(const zone *area);
 
 /* Makes a block that is in no list live. The caller books it. */
 WARM void block_make_live(block_store *store, lane *home, block *taken, size_t requested) {

@@ -72,11 +72,11 @@ weir_status weir_block_find(weir_allocator *allocator, const void *pointer, weir
 
 static weir_status add_use(weir_device *device, block *live, weir_device *home, void *handle,
                            bool attached) {
-  stream_view view = {0};
-  TRY(stream_view_user(device, home, handle, attached, &view));
-  weir_status status = annex_add_use(device, live, &view);
-  if (!status) observe_block(device, WEIR_EVENT_USE, live, view.record);
-  stream_view_end(&view);
+  sighting seen = {0};
+  TRY(stream_sight_user(device, home, handle, attached, &seen));
+  weir_status status = annex_add_use(device, live, &seen);
+  if (!status) observe_block(device, WEIR_EVENT_USE, live, seen.record);
+  sighting_end(&seen);
   return status;
 }
 

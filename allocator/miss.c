@@ -1,28 +1,28 @@
 #include "allocator/miss.h"
 
-#include <stdio.h>
-
 #include "allocator/callbacks.h"
 #include "allocator/capture.h"
 #include "allocator/driver.h"
 #include "allocator/fence.h"
 #include "allocator/handoff.h"
 #include "allocator/lane.h"
-#include "allocator/observe.h"
+#include "allocator/oom.h"
 #include "allocator/placement.h"
 #include "allocator/pool.h"
+#include "allocator/stitch.h"
+#include "allocator/view.h"
 
 enum {
   PEAK_PER_PENDING_BOUND = 16, /* the default bound, as a share of peak live bytes */
-  FRUITLESS_CALLBACK_ROUNDS = 3
+  FRUITLESS_CALLBACK_ROUNDS = 3,
+  VIEWS_PER_REQUEST = 3 /* other threads may take the holes while a view is being mapped */
 };
-
-static size_t difference(size_t a, size_t b) { return a > b ? a - b : 0; }
 
 /* ---- What is cached ---- */
 
-/* Cuts the request's block out of the free ones from `first` on. Takes two spare records. */
+/* Cuts the request's block out of the free ones from `first` on, if that is not null. */
 static block *carve(const request *wanted, block *first) {
+  if (!first) return NULL;
   uintptr_t start = round_up(first->address, wanted->alignment);
   uintptr_t end = wanted->pool->options.unsplit ? block_end(first) : start + wanted->size;
   return lane_claim_range(&wanted->device->store, first, start, end);
@@ -49,21 +49,22 @@ static block *find_in_parts(const request *wanted) {
   return best;
 }
 
-static block *find_cached(const request *wanted) {
-  block *hole = find_in_bins(wanted, SIZE_MAX);
-  return hole ? hole : find_in_parts(wanted);
+/* Each of the take functions gives a claimed block or null, and needs two spare records. */
+static block *take_cached(const request *wanted) {
+  block *hole = find_in_bins(wanted, OWN_CLASS_LOOKS);
+  if (!hole) hole = find_in_bins(wanted, SIZE_MAX);
+  return carve(wanted, hole ? hole : find_in_parts(wanted));
 }
 
 /* ---- What other streams have ---- */
 
-/* Only a block that fits, or that holds a chunk which could move, is worth waiting for. */
+/* Only a block that fits, or that could be part of a stitched one, is worth waiting for. */
 static bool wait_on_stream(const request *wanted) {
   weir_device *device = wanted->device;
   if (device->settings.stream_wait == WEIR_STREAM_WAIT_NEVER) return false;
-  bool would_move = wanted->zone->gaps && placement_may_move(wanted->pool) &&
-                    device->settings.moves == WEIR_MOVES_ORDERED;
-  size_t least = would_move ? MIN(wanted->span, device->traits.granularity) : wanted->span;
-  return handoff_wait_on_stream(wanted->pool, wanted->lane->owner, least);
+  size_t least =
+      stitch_is_allowed(wanted) ? MIN(wanted->span, device->traits.granularity) : wanted->span;
+  return handoff_wait_on_stream(wanted->zone, wanted->lane->owner, least);
 }
 
 static size_t pending_bound(const weir_device *device) {
@@ -72,24 +73,24 @@ static size_t pending_bound(const weir_device *device) {
   return chosen ? chosen : device->peak_held / PEAK_PER_PENDING_BOUND;
 }
 
-static block *find_elsewhere(const request *wanted) {
+static block *take_elsewhere(const request *wanted) {
   weir_device *device = wanted->device;
   fence_next_round(device);
-  block *hole = handoff_reap(device) ? find_cached(wanted) : NULL;
-  while (!hole) {
-    size_t unfinished = handoff_collect(wanted->pool, wanted->lane->owner);
-    hole = find_cached(wanted);
-    if (hole || unfinished <= pending_bound(device) || !wait_on_stream(wanted)) break;
+  block *taken = handoff_reap(device) ? take_cached(wanted) : NULL;
+  while (!taken) {
+    size_t unfinished = handoff_collect_zone(wanted->zone, wanted->lane->owner);
+    if (!(taken = take_cached(wanted))) taken = stitch_take(wanted);
+    if (taken || unfinished <= pending_bound(device) || !wait_on_stream(wanted)) break;
   }
-  return hole;
+  return taken;
 }
 
-/* ---- New or moved memory ---- */
+/* ---- New memory, and new views ---- */
 
 typedef struct attempt {
   const request *wanted;
   size_t shortfall; /* of room, if that is why it failed; 0 if the driver refused */
-  block *hole;
+  int views_left;
 } attempt;
 
 static size_t room_in_pool(const weir_pool *pool) {
@@ -113,15 +114,38 @@ static weir_status reserve_for(const request *wanted) {
                    weir_last_error());
 }
 
+/* Maps a view if the holes together are long enough. Sets `*missing` to what they lack. */
+static weir_status stitch(attempt *try, size_t *missing) {
+  const request *wanted = try->wanted;
+  chunk_sequence chosen = {0};
+  size_t found = 0;
+  weir_status status = stitch_choose(wanted, &chosen, &found);
+  *missing = difference(wanted->span, found);
+  if (!status && !*missing) {
+    try->views_left--;
+    /* If this fails there are other ways, and a lost device is noticed on the next. */
+    if (view_create(wanted->pool, chosen.items, chosen.count)) try->views_left = 0;
+  }
+  free(chosen.items);
+  return status;
+}
+
 static weir_status extend_virtual(attempt *try, unsigned chunk_flags) {
   const request *wanted = try->wanted;
+  window where = placement_window(wanted);
+  if (!where.first) return reserve_for(wanted);
+  size_t room = room_for(wanted), missing = where.unmapped;
+  if (try->views_left && stitch_is_allowed(wanted) &&
+      !placement_prefers_growth(wanted, missing, room)) {
+    TRY(stitch(try, &missing));
+    if (!missing) return WEIR_OK;
+  }
   plan work = {0};
-  weir_status status = placement_plan(wanted, room_for(wanted), &work);
-  if (!status && !work.first) return reserve_for(wanted);
-  try->shortfall = difference(work.fresh_bytes, room_for(wanted));
+  weir_status status = placement_plan(wanted, where, MIN(missing, where.unmapped), room, &work);
+  try->shortfall = difference(work.bytes, room);
   if (!status && try->shortfall) status = WEIR_ERROR_OUT_OF_MEMORY;
-  if (!status) status = backing_fill(wanted, &work, chunk_flags, &try->hole);
-  if (try->hole) wanted->device->virtual_works = true;
+  if (!status) status = backing_fill(wanted->zone, &work, chunk_flags);
+  if (!status) wanted->device->virtual_works = true;
   free(work.pieces.items);
   return status;
 }
@@ -130,18 +154,16 @@ static weir_status extend_plain(attempt *try) {
   const request *wanted = try->wanted;
   weir_device *device = wanted->device;
   /* Host memory has no hard end that would prompt this, and segments that are too short pile up. */
-  size_t excess = difference(ledger_reserved(&device->book) + wanted->span, 2 * device->peak_held);
+  size_t peak = MAX(device->peak_held, ledger_held(&device->book) + wanted->span);
+  size_t excess = difference(ledger_reserved(&device->book) + wanted->span, 2 * peak);
   if (device->traits.host_memory && excess > 64 * MIB) {
-    handoff_collect(wanted->pool, NULL);
+    handoff_collect(wanted->pool);
     (void)backing_release(wanted->pool, excess);
   }
   size_t size = placement_segment_size(wanted, room_for(wanted));
   try->shortfall = difference(size, room_for(wanted));
   if (try->shortfall) return WEIR_ERROR_OUT_OF_MEMORY;
-  block *segment = NULL;
-  TRY(backing_add_segment(wanted, size, &segment));
-  if (block_size(segment) >= wanted->span) try->hole = segment;
-  return WEIR_OK;
+  return backing_add_segment(wanted, size);
 }
 
 static weir_backing backing_of(const weir_pool *pool) {
@@ -151,7 +173,7 @@ static weir_backing backing_of(const weir_pool *pool) {
   return device->settings.backing;
 }
 
-/* Success without a hole means that something has changed, and it is worth trying again. */
+/* Success means that something has changed, and it is worth looking again. */
 static weir_status extend(attempt *try) {
   weir_device *device = try->wanted->device;
   weir_backing backing = backing_of(try->wanted->pool);
@@ -205,17 +227,25 @@ static bool is_hopeless(const request *wanted) {
          (pool->options.limit && wanted->size + ledger_held(&pool->book) > pool->options.limit);
 }
 
-/* Gives back finished chunks of the request's own pool, or of the others. Says if any went. */
-static bool release(const attempt *try, bool own) {
-  weir_device *device = try->wanted->device;
-  size_t before = ledger_reserved(&device->book), goal = difference(before, try->shortfall);
-  for (weir_pool *pool = &device->pool; pool; pool = pool->next) {
-    size_t excess = difference(ledger_reserved(&device->book), goal);
-    if ((pool == try->wanted->pool) != own || !excess) continue;
-    handoff_collect(pool, NULL);
-    (void)backing_release(pool, excess); /* a refusal only means that less went */
+/* Gives back a zone's finished chunks until the shortfall is made up. Says if any went. */
+static bool release(zone *area, size_t shortfall) {
+  const ledger *book = &area->pool->device->book;
+  size_t before = ledger_reserved(book);
+  handoff_collect_zone(area, NULL);
+  (void)backing_release_zone(area, shortfall); /* a refusal only means that less went */
+  return ledger_reserved(book) < before;
+}
+
+static bool release_elsewhere(const attempt *try, bool own_pool_only) {
+  const request *wanted = try->wanted;
+  for (weir_pool *pool = &wanted->device->pool; pool; pool = pool->next) {
+    if (own_pool_only && pool != wanted->pool) continue;
+    for (int kind = KIND_LARGE; kind >= KIND_SMALL; kind--) {
+      zone *area = &pool->zones[kind];
+      if (area != wanted->zone && release(area, try->shortfall)) return true;
+    }
   }
-  return ledger_reserved(&device->book) < before;
+  return false;
 }
 
 /* Takes the cheapest step that might make room. WEIR_ERROR_BUSY if there is none left. */
@@ -223,15 +253,15 @@ static weir_status relieve(const attempt *try) {
   const request *wanted = try->wanted;
   weir_device *device = wanted->device;
   if (is_hopeless(wanted)) return WEIR_ERROR_BUSY;
+  capture_refresh(device); /* a wait may have seen a destroyed graph's last replay out */
   bool pool_is_full = room_in_pool(wanted->pool) <= room_on_device(device);
-  bool chunks_move = wanted->zone->gaps && placement_may_move(wanted->pool);
-  if (!pool_is_full && release(try, false)) return WEIR_OK;
-  if (!chunks_move && release(try, true)) return WEIR_OK;
+  bool would_stitch = try->views_left && stitch_is_allowed(wanted);
+  if (release_elsewhere(try, pool_is_full)) return WEIR_OK;
+  if (!would_stitch && release(wanted->zone, try->shortfall)) return WEIR_OK;
   if (wait_on_stream(wanted)) return WEIR_OK;
   weir_status status = handoff_wait_on_host(device, pool_is_full ? wanted->pool : NULL);
   if (status != WEIR_ERROR_BUSY) return status;
-  /* Idle chunks of the wrong sizes cannot move, but can be traded for new ones. */
-  return release(try, true) ? WEIR_OK : WEIR_ERROR_BUSY;
+  return release(wanted->zone, try->shortfall) ? WEIR_OK : WEIR_ERROR_BUSY;
 }
 
 /* With the backing mutex. Leaves the message for a lack of memory to the caller. */
@@ -239,19 +269,18 @@ static weir_status grow(const request *wanted, block **out) {
   weir_device *device = wanted->device;
   capture_refresh(device);
   pools_collect(device);
+  (void)backing_sweep(device);
+  attempt try = {.wanted = wanted, .views_left = VIEWS_PER_REQUEST};
   int refusals = 0;
   for (bool measured = false;;) {
     TRY(driver_ready(device));
-    (void)backing_sweep(device);
     if (!store_reserve(&device->store, 2)) return no_host_memory();
-    attempt try = {.wanted = wanted, .hole = find_cached(wanted)};
-    if (!try.hole && measured) try.hole = find_elsewhere(wanted);
-    weir_status status = try.hole ? WEIR_OK : extend(&try);
-    if (try.hole) {
-      *out = carve(wanted, try.hole);
-      (void)backing_sweep(device);
-      return WEIR_OK;
-    }
+    if (!(*out = take_cached(wanted)))
+      *out = measured ? take_elsewhere(wanted) : stitch_take(wanted);
+    if (*out) return WEIR_OK;
+
+    try.shortfall = 0;
+    weir_status status = extend(&try);
     if (status == WEIR_ERROR_OUT_OF_MEMORY && !measured) {
       COUNT(wanted->pool, alloc_retries);
       measure(device);
@@ -267,83 +296,35 @@ static weir_status grow(const request *wanted, block **out) {
   }
 }
 
-/* ---- Failing ---- */
-
-size_t pool_largest_hole(const weir_pool *pool) {
-  size_t largest = 0;
-  const lane *idle = &pool->zones[KIND_SMALL].idle;
-  for (const lane *home = NULL; (home = pool_next_lane(pool, home));) {
-    largest = MAX(largest, bins_largest(&home->bins));
-  }
-  largest = MAX(largest, bins_largest(&idle->bins));
-  return MAX(largest, bins_largest(&pool->zones[KIND_LARGE].idle.bins));
-}
-
-static double in_mib(size_t bytes) { return (double)bytes / (double)MIB; }
-
-static weir_status explain(const request *wanted) {
-  weir_device *device = wanted->device;
-  measure(device);
-  size_t reserved = ledger_reserved(&device->book), live = ledger_held(&device->book);
-  size_t pending = ledger_pending(&device->book), unclaimed = difference(device->full_at, reserved);
-  COUNT(wanted->pool, ooms);
-  observe_oom(wanted->pool, wanted->lane->owner, wanted->requested, unclaimed);
-
-  char limits[192] = "";
-  int length = 0;
-  if (device->limit) {
-    length =
-        snprintf(limits, sizeof limits, " The device's limit is %.2f MiB.", in_mib(device->limit));
-  }
-  if (wanted->pool->options.limit) {
-    snprintf(limits + length, sizeof limits - (size_t)length,
-             " The pool has reserved %.2f MiB of its limit of %.2f MiB.",
-             in_mib(pool_footprint(wanted->pool)), in_mib(wanted->pool->options.limit));
-  }
-  return weir_fail(
-      WEIR_ERROR_OUT_OF_MEMORY,
-      "%s is out of memory: asked for %.2f MiB (%zu bytes). Of its %.2f MiB, weir has "
-      "reserved %.2f MiB (%.2f live, %.2f cached, %.2f pending), %.2f MiB is held by "
-      "others and %.2f MiB is free. The largest hole is %.2f MiB.%s%s",
-      device->label, in_mib(wanted->requested), wanted->requested, in_mib(device->traits.capacity),
-      in_mib(reserved), in_mib(live), in_mib(reserved - live - pending), in_mib(pending),
-      in_mib(difference(device->traits.capacity, device->full_at)), in_mib(unclaimed),
-      in_mib(pool_largest_hole(wanted->pool)), limits,
-      gate_is_open(device) ? "" : " A capture is open, so nothing could be reclaimed.");
-}
-
 /* ---- The whole ---- */
+
+static weir_status fail(const request *wanted) {
+  measure(wanted->device);
+  return oom_explain(wanted);
+}
 
 static weir_status serve_once(const request *wanted, block **out) {
   weir_device *device = wanted->device;
   if (!store_reserve(&device->store, 2)) return no_host_memory();
-  block *hole = find_in_bins(wanted, OWN_CLASS_LOOKS);
-  if (!hole) hole = find_cached(wanted);
-  if (!hole) {
-    size_t held = MAX(ledger_held_peak(&device->book), ledger_held(&device->book) + wanted->size);
-    size_t peak_before = device->peak_held;
-    device->peak_held = MAX(peak_before, held);
-    hole = find_elsewhere(wanted);
-    if (!hole) {
-      lock_release(&device->lock);
-      weir_status status = device_enter_backing(device);
-      if (status) {
-        lock_acquire(&device->lock);
-      } else {
-        status = grow(wanted, out);
-        pthread_mutex_unlock(&device->backing_mutex);
-      }
-      if (status) device->peak_held = peak_before;
-      return status;
-    }
+  if ((*out = take_cached(wanted))) return WEIR_OK;
+  device->peak_held = MAX(device->peak_held, ledger_held_peak(&device->book));
+  if ((*out = take_elsewhere(wanted))) return WEIR_OK;
+
+  lock_release(&device->lock);
+  capture_refresh_lenders(device);
+  weir_status status = device_enter_backing(device);
+  if (status) {
+    lock_acquire(&device->lock);
+    return status;
   }
-  *out = carve(wanted, hole);
-  return WEIR_OK;
+  status = grow(wanted, out);
+  pthread_mutex_unlock(&device->backing_mutex);
+  return status;
 }
 
 weir_status miss_serve(const request *wanted, block **out) {
   weir_device *device = wanted->device;
-  if (wanted->span > LONGEST_RANGE) return explain(wanted);
+  if (wanted->span > LONGEST_RANGE) return fail(wanted);
   size_t nearest = SIZE_MAX;
   for (int fruitless = 0;; fruitless++) {
     weir_status status = serve_once(wanted, out);
@@ -355,5 +336,5 @@ weir_status miss_serve(const request *wanted, block **out) {
     if (fruitless == FRUITLESS_CALLBACK_ROUNDS || !callbacks_relieve(device, wanted->requested))
       break;
   }
-  return explain(wanted);
+  return fail(wanted);
 }

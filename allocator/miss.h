@@ -8,7 +8,4 @@
  * slow. */
 weir_status miss_serve(const request *wanted, block **out);
 
-/* The size of the pool's largest free block. */
-size_t pool_largest_hole(const weir_pool *pool);
-
 #endif

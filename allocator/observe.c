@@ -37,8 +37,8 @@ void observe_block(weir_device *device, weir_event_kind kind, const block *range
   if (kind == WEIR_EVENT_FREE_REQUESTED) trace_block(device, RECORD_FREE, range, actor);
 }
 
-void observe_mapping(const weir_pool *pool, weir_event_kind kind, const chunk *memory) {
-  remember(pool, (weir_event){.kind = kind, .address = memory->address, .size = memory->size});
+void observe_range(const weir_pool *pool, weir_event_kind kind, uintptr_t address, size_t size) {
+  remember(pool, (weir_event){.kind = kind, .address = address, .size = size});
 }
 
 void observe_oom(const weir_pool *pool, const stream *actor, size_t size, size_t driver_free) {

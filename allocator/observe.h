@@ -12,7 +12,7 @@ static inline bool is_observed(const weir_device *device) {
 void observe_block(weir_device *device, weir_event_kind kind, const block *range,
                    const stream *actor);
 
-void observe_mapping(const weir_pool *pool, weir_event_kind kind, const chunk *memory);
+void observe_range(const weir_pool *pool, weir_event_kind kind, uintptr_t address, size_t size);
 
 void observe_oom(const weir_pool *pool, const stream *actor, size_t size, size_t driver_free);
 

@@ -10,7 +10,7 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-static const weir_options defaults = {.struct_size = sizeof defaults, .slack = 0.01};
+static const weir_options defaults = {.struct_size = sizeof defaults, .slack = 0.02};
 
 /* ---- Pieces of text. The <ctype.h> calls follow the locale, so none is used. ---- */
 
@@ -239,7 +239,7 @@ static const kind path_kind = {"a path shorter than 1024 bytes, bare or in doubl
 static const key keys[] = {
     {FIELD(backing), &choice_kind, {"auto", "virtual", "plain"}},
     {FIELD(stream_wait), &choice_kind, {"pressure", "bounded", "never"}},
-    {FIELD(moves), &choice_kind, {"ordered", "finished", "pressure"}},
+    {FIELD(moves), &choice_kind, {"ordered", "pressure", "never"}},
     {FIELD(handoff), &choice_kind, {"owner", "all"}},
     {FIELD(slack), &fraction_kind},
     {FIELD(pending_bound), &size_kind},

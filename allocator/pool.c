@@ -41,7 +41,7 @@ weir_pool *pool_create_for_graph(weir_device *device) {
 }
 
 static bool is_empty(const weir_pool *pool) {
-  return !pool_footprint(pool) && !pool->zones[KIND_SMALL].regions &&
+  return !pool_footprint(pool) && !pool->views && !pool->zones[KIND_SMALL].regions &&
          !pool->zones[KIND_LARGE].regions;
 }
 
@@ -49,7 +49,7 @@ void pools_collect(weir_device *device) {
   for (weir_pool **link = &device->pool.next; *link;) {
     weir_pool *pool = *link;
     if (pool->ownerless && !pool->pins && !pool_is_held(pool) && !is_empty(pool)) {
-      handoff_collect(pool, NULL);
+      handoff_collect(pool);
       if (!backing_release(pool, SIZE_MAX)) (void)backing_drop_empty_regions(pool);
     }
     if (!pool->ownerless || pool->pins || pool->graph.pins || pool_is_held(pool) ||

@@ -4,9 +4,9 @@
 #include "allocator/chunk.h"
 #include "allocator/driver.h"
 #include "allocator/fence.h"
-#include "allocator/handoff.h"
 #include "allocator/lane.h"
 #include "allocator/observe.h"
+#include "allocator/view.h"
 
 /* ---- Driver calls, with the lock let go ---- */
 
@@ -30,8 +30,8 @@ static weir_status unreserve(weir_device *device, const region *span) {
 
 /* ---- Sweeping. What the driver refuses stays queued for the next sweep. ---- */
 
-static weir_status drop_mapping(weir_device *device, block **link) {
-  block *stale = *link;
+static weir_status drop_mapping(weir_device *device) {
+  block *stale = device->stale;
   zone *area = stale->lane->zone;
   chunk *memory = stale->chunk;
   bool announced = stale->flags & BLOCK_ANNOUNCED;
@@ -42,9 +42,8 @@ static weir_status drop_mapping(weir_device *device, block **link) {
   lock_acquire(&device->lock);
   if (status) return status;
 
-  *link = stale->next;
+  device->stale = stale->next;
   stale->lane->holders--;
-  memory->stale_mappings--;
   if (memory->plain) {
     region_destroy(memory->region);
   } else {
@@ -53,14 +52,15 @@ static weir_status drop_mapping(weir_device *device, block **link) {
   return WEIR_OK;
 }
 
-static weir_status drop_chunk(weir_device *device, chunk **link) {
-  chunk *memory = *link;
+static weir_status drop_chunk(weir_device *device) {
+  chunk *memory = device->leaving;
+  TRY(views_forget(memory));
   lock_release(&device->lock);
   weir_status status = give_back(device, memory);
   lock_acquire(&device->lock);
   if (status) return status;
 
-  *link = memory->next_leaving;
+  device->leaving = memory->next_leaving;
   memory->zone->footprint -= memory->footprint;
   BOOK(memory->zone->pool, ledger_reserve, memory->zone->idle.kind, -(int64_t)memory->footprint);
   free(memory);
@@ -68,20 +68,9 @@ static weir_status drop_chunk(weir_device *device, chunk **link) {
 }
 
 weir_status backing_sweep(weir_device *device) {
-  for (block **link = &device->stale; *link && gate_is_open(device);) {
-    if (handoff_is_finished(device, *link)) {
-      TRY(drop_mapping(device, link));
-    } else {
-      link = &(*link)->next;
-    }
-  }
-  for (chunk **link = &device->leaving; *link && gate_is_open(device);) {
-    if ((*link)->stale_mappings) {
-      link = &(*link)->next_leaving;
-    } else {
-      TRY(drop_chunk(device, link));
-    }
-  }
+  while (device->stale && gate_is_open(device)) TRY(drop_mapping(device));
+  while (device->leaving && !device->stale && gate_is_open(device)) TRY(drop_chunk(device));
+  for (weir_pool *pool = &device->pool; pool; pool = pool->next) TRY(views_sweep(pool));
   return WEIR_OK;
 }
 
@@ -93,22 +82,23 @@ static chunk *last_inside(const weir_device *device, const block *hole) {
   return inside.begin == inside.end ? NULL : inside.end[-1];
 }
 
-static weir_status evict_from(zone *area, size_t bytes, size_t *evicted) {
+static weir_status evict_from(zone *area, size_t bytes) {
+  size_t evicted = 0;
   weir_device *device = area->pool->device;
   block *hole = lane_first(&area->idle, 0);
-  while (hole && *evicted < bytes) {
+  while (hole && evicted < bytes) {
     block *next = lane_next(hole);
     uintptr_t start = hole->address;
-    for (chunk *memory; *evicted < bytes && (memory = last_inside(device, hole));) {
+    for (chunk *memory; evicted < bytes && (memory = last_inside(device, hole));) {
       if (!store_reserve(&device->store, 2)) return no_host_memory();
       block *claimed =
           lane_claim_range(&device->store, hole, memory->address, memory->address + memory->size);
-      observe_mapping(area->pool,
-                      memory->plain ? WEIR_EVENT_SEGMENT_FREE : WEIR_EVENT_SEGMENT_UNMAP, memory);
+      observe_range(area->pool, memory->plain ? WEIR_EVENT_SEGMENT_FREE : WEIR_EVENT_SEGMENT_UNMAP,
+                    memory->address, memory->size);
       chunk_unlist(device, memory);
       stale_add(device, claimed, memory, true);
       chunk_dismiss(device, memory);
-      *evicted += memory->footprint;
+      evicted += memory->footprint;
       if (claimed->address == start) break;
     }
     hole = next;
@@ -116,12 +106,17 @@ static weir_status evict_from(zone *area, size_t bytes, size_t *evicted) {
   return WEIR_OK;
 }
 
+weir_status backing_release_zone(zone *area, size_t bytes) {
+  if (pool_is_held(area->pool) || !gate_is_open(area->pool->device)) return WEIR_OK;
+  TRY(evict_from(area, bytes));
+  return backing_sweep(area->pool->device);
+}
+
 weir_status backing_release(weir_pool *pool, size_t bytes) {
-  if (pool_is_held(pool) || !gate_is_open(pool->device)) return WEIR_OK;
-  size_t evicted = 0;
-  TRY(evict_from(&pool->zones[KIND_LARGE], bytes, &evicted));
-  TRY(evict_from(&pool->zones[KIND_SMALL], bytes, &evicted));
-  return backing_sweep(pool->device);
+  size_t before = pool_footprint(pool);
+  TRY(backing_release_zone(&pool->zones[KIND_LARGE], bytes));
+  size_t gone = before - pool_footprint(pool);
+  return backing_release_zone(&pool->zones[KIND_SMALL], bytes - MIN(bytes, gone));
 }
 
 weir_status backing_drop_empty_regions(weir_pool *pool) {
@@ -144,13 +139,8 @@ weir_status backing_drop_empty_regions(weir_pool *pool) {
 
 /* ---- Tearing down ---- */
 
-/* There is no later sweep, so a call that fails gets one more try. */
-#define INSIST(call)        \
-  do {                      \
-    if (call) (void)(call); \
-  } while (0)
-
 void backing_destroy(weir_device *device) {
+  for (weir_pool *pool = &device->pool; pool; pool = pool->next) views_destroy(pool);
   for (const block *stale = device->stale; stale; stale = stale->next) {
     if (stale->flags & BLOCK_ANNOUNCED) {
       callbacks_announce(stale->lane->zone->pool, false, stale->address, block_size(stale));

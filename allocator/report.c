@@ -1,6 +1,6 @@
 /* The calls that read and reset a device's statistics. */
 #include "allocator/driver.h"
-#include "allocator/miss.h"
+#include "allocator/lane.h"
 #include "stats/prometheus.h"
 
 /* A forked child may read these too: a torn ledger is only wrong numbers. */
@@ -61,9 +61,10 @@ weir_status weir_reset_accumulated_memory_stats(weir_device *device) {
 
 size_t weir_largest_free_block(weir_device *device) {
   if (!device || device_enter(device)) return 0;
-  size_t largest = pool_largest_hole(&device->pool);
+  size_t small = zone_largest_hole(&device->pool.zones[KIND_SMALL]);
+  size_t large = zone_largest_hole(&device->pool.zones[KIND_LARGE]);
   device_leave(device);
-  return largest;
+  return MAX(small, large);
 }
 
 /* ---- Prometheus ---- */

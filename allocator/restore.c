@@ -10,7 +10,7 @@
 
 typedef struct target {
   const weir_snapshot_block *saved;
-  stream_view view;
+  sighting seen;
   lane *lane;
 } target;
 
@@ -48,19 +48,19 @@ static weir_status check_no_graph_needs(const weir_device *device, const target 
 }
 
 static weir_status list_targets(weir_pool *pool, const weir_snapshot *saved, targets *all) {
-  const weir_snapshot_block *view;
+  const weir_snapshot_block *entry;
   const weir_snapshot_segment *segment = NULL;
-  for (size_t i = 0, next = 0; (view = weir_snapshot_block_at(saved, i)); i++) {
+  for (size_t i = 0, next = 0; (entry = weir_snapshot_block_at(saved, i)); i++) {
     if (!segment || i == segment->first_block + segment->block_count) {
       segment = weir_snapshot_segment_at(saved, next++);
     }
-    if (view->state != WEIR_BLOCK_LIVE) continue;
+    if (entry->state != WEIR_BLOCK_LIVE) continue;
     zone *area = &pool->zones[segment->small ? KIND_SMALL : KIND_LARGE];
-    TRY(check_mapped(area, view));
-    if (!ARRAY_APPEND(*all, ((target){.saved = view}))) return no_host_memory();
+    TRY(check_mapped(area, entry));
+    if (!ARRAY_APPEND(*all, ((target){.saved = entry}))) return no_host_memory();
     target *goal = &all->items[all->count - 1];
-    TRY(stream_view_owner(pool->device, view->stream, &goal->view));
-    if (!(goal->lane = lane_of(goal->view.record, area))) return no_host_memory();
+    TRY(stream_sight_owner(pool->device, entry->stream, &goal->seen));
+    if (!(goal->lane = lane_of(goal->seen.record, area))) return no_host_memory();
   }
   return WEIR_OK;
 }
@@ -97,7 +97,7 @@ static weir_status clear_range(weir_device *device, const target *goal) {
     if (range->state != BLOCK_FREE && range->state != BLOCK_PENDING) {
       return weir_fail(WEIR_ERROR_BUSY, "another thread is using the pool");
     }
-    stream *user = handoff_blocker(device, range, goal->view.record);
+    stream *user = handoff_blocker(device, range, goal->seen.record);
     if (user) {
       TRY(stream_finish(device, user, block_stamp(range)));
       at = goal->saved->address; /* blocks may have merged meanwhile */
@@ -120,7 +120,7 @@ static weir_status place(weir_pool *pool, const target *goal) {
   block_make_live(&device->store, goal->lane, live, saved->requested);
   live->flags |= BLOCK_DETOUR;
   BOOK(pool, ledger_alloc, goal->lane->kind, (int64_t)saved->size, (int64_t)saved->requested);
-  observe_block(device, WEIR_EVENT_ALLOC, live, goal->view.record);
+  observe_block(device, WEIR_EVENT_ALLOC, live, goal->seen.record);
   return WEIR_OK;
 }
 
@@ -149,7 +149,7 @@ weir_status weir_pool_restore(weir_pool *pool, const weir_snapshot *saved) {
   TRY(device_enter_backing(pool->device));
   targets all = {0};
   weir_status status = restore(pool, saved, &all);
-  for (size_t i = 0; i < all.count; i++) stream_view_end(&all.items[i].view);
+  for (size_t i = 0; i < all.count; i++) sighting_end(&all.items[i].seen);
   free(all.items);
   device_leave_backing(pool->device);
   return status;

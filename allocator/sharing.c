@@ -2,6 +2,7 @@
 #include "allocator/chunk.h"
 #include "allocator/driver.h"
 #include "allocator/lookup.h"
+#include "allocator/view.h"
 
 /* With the backing mutex, which keeps the chunks as they are. */
 static weir_status grant_all(weir_device *device, uint64_t peers) {
@@ -32,9 +33,13 @@ weir_status weir_enable_peer_access(weir_device *device, weir_device *peer) {
   if (peers != device->peers) {
     status = DRIVER(device, enable_peer, peer->info.index);
     if (!status) status = grant_all(device, peers);
-    if (!status) device->peers = peers;
   }
   lock_acquire(&device->lock);
+  for (weir_pool *pool = &device->pool; pool && !status && peers != device->peers;
+       pool = pool->next) {
+    status = views_grant(pool, peers);
+  }
+  if (!status) device->peers = peers;
   device_leave_backing(device);
   return status;
 }
@@ -50,7 +55,7 @@ weir_status weir_export(weir_allocator *allocator, void *pointer, weir_ipc_handl
   weir_device *device = NULL;
   block *live = NULL;
   TRY(lookup_enter(allocator, pointer, false, &device, &live));
-  chunk memory = *chunk_at(device, live->address);
+  chunk memory = live->flags & BLOCK_PLAIN ? *chunk_at(device, live->address) : (chunk){0};
   weir_ipc_handle handle = {.offset = live->address - memory.handle, .size = live->requested};
   lock_release(&device->lock);
   TRY(check_ipc(device));

@@ -1,13 +1,13 @@
 /* How the allocator's records hang together.
  *
- *   allocator - device - pool - zone - region - block
+ *   allocator - device - pool - zone - region - block - chunk - view
  *                  |             |               |
  *                stream ------- lane ------------+
  *
  * A device has two locks. `lock` guards everything here unless a field says otherwise, and is never
  * held across a slow driver call or a callback. `backing_mutex` is taken before it by whoever
- * changes what is mapped, and is held across those calls: chunks, regions, gaps and stale blocks
- * change only under both. */
+ * changes what is mapped, and is held across those calls: chunks, regions, gaps, stale blocks
+ * and what views map change only under both. */
 #ifndef ALLOCATOR_STATE_H
 #define ALLOCATOR_STATE_H
 
@@ -109,7 +109,7 @@ typedef struct region {
   bool plain;
 } region;
 
-/* Memory from the driver. Only whole chunks can move or be given back. */
+/* Memory from the driver. Only whole chunks can be mapped or given back. */
 typedef struct chunk {
   uintptr_t address;
   size_t size;
@@ -118,9 +118,31 @@ typedef struct chunk {
   zone *zone;
   region *region;
   bool plain;
-  size_t stale_mappings;
+  size_t view_mappings;
   struct chunk *next_leaving;
+
+  /* What one stream could take of it, as of a survey (see stitch.c). */
+  uint64_t surveyed;
+  size_t free_head, free_tail;
+  block *near_head, *near_tail;
 } chunk;
+
+/* A second address range for chunks that are not neighbours at home. */
+typedef struct view {
+  struct view *next; /* older */
+  uintptr_t address;
+  size_t size;
+  block *occupant;    /* live or pending */
+  uint64_t stamp;     /* the epoch at which the last one left */
+  uint64_t last_used; /* by the count of surveys */
+  bool usable;        /* every chunk is mapped, and may stay so */
+  size_t mapped, count;
+  struct view_slot {
+    chunk *memory; /* null where nothing is mapped */
+    size_t offset;
+    bool announced;
+  } slots[];
+} view;
 
 /* A pool's small or large blocks. */
 struct zone {
@@ -145,6 +167,7 @@ struct weir_pool {
   size_t open_captures;   /* that may still be running */
   uint64_t replays_until; /* the epoch at which the last declared hold was dropped */
   stream graph;
+  view *views;
   ledger book; /* unused in a default pool, which the device's covers */
   zone zones[2];
 };
@@ -198,8 +221,6 @@ typedef struct import {
   void *pointer, *segment;
 } import;
 
-enum { MISS_MEMORY = 256 };
-
 struct weir_device {
   /* What the warm path touches comes first. */
   _Alignas(64) short_lock lock;
@@ -247,7 +268,7 @@ struct weir_device {
   uint64_t peers;
   size_t full_at;   /* the reserved bytes at which the driver was last seen to be full */
   size_t peak_held; /* unlike the ledger's, not for users to reset */
-  uint64_t recent_misses[MISS_MEMORY];
+  uint64_t surveys;
   bool virtual_works, virtual_broken, rdma_broken, pad_segments;
 
   callbacks *callbacks;

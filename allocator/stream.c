@@ -137,8 +137,8 @@ static weir_status describe(weir_device *device, weir_device *home, void *handle
   return WEIR_OK;
 }
 
-weir_status stream_view_user(weir_device *device, weir_device *home, void *handle, bool attached,
-                             stream_view *out) {
+weir_status stream_sight_user(weir_device *device, weir_device *home, void *handle, bool attached,
+                              sighting *out) {
   bool owns_blocks = home == device && device->ordered;
   stream *record = owns_blocks ? stream_attached(device, handle) : NULL;
   weir_stream_traits traits = {0};
@@ -151,18 +151,18 @@ weir_status stream_view_user(weir_device *device, weir_device *home, void *handl
     TRY(get_record(device, home, handle, mode, &traits, &record));
   }
   record->pins++;
-  *out = (stream_view){record, traits.capturing, traits.capture};
+  *out = (sighting){record, traits.capturing, traits.capture};
   return WEIR_OK;
 }
 
-weir_status stream_view_owner(weir_device *device, void *handle, stream_view *out) {
-  if (device->ordered) return stream_view_user(device, device, handle, false, out);
+weir_status stream_sight_owner(weir_device *device, void *handle, sighting *out) {
+  if (device->ordered) return stream_sight_user(device, device, handle, false, out);
   device->null_stream.pins++;
-  *out = (stream_view){.record = &device->null_stream};
+  *out = (sighting){.record = &device->null_stream};
   return WEIR_OK;
 }
 
-stream_view stream_view_at_free(weir_device *device, stream *owner) {
+sighting stream_sight_at_free(weir_device *device, stream *owner) {
   bool may_ask = owner->mode == STREAM_ATTACHED
                      ? owner->handle && !gate_is_open(device)
                      : owner->mode == STREAM_BORROWED &&
@@ -174,7 +174,7 @@ stream_view stream_view_at_free(weir_device *device, stream *owner) {
     traits = (weir_stream_traits){.capturing = !gate_is_open(device)};
   }
   owner->pins++;
-  return (stream_view){owner, traits.capturing, traits.capture};
+  return (sighting){owner, traits.capturing, traits.capture};
 }
 
 /* ---- Attaching and retiring ---- */

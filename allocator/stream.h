@@ -5,11 +5,11 @@
 #include "allocator/state.h"
 
 /* A stream that the caller has just passed. */
-typedef struct stream_view {
-  stream *record; /* pinned until stream_view_end */
+typedef struct sighting {
+  stream *record; /* pinned until sighting_end */
   bool capturing;
   uint64_t capture; /* 0 if the capture has been invalidated */
-} stream_view;
+} sighting;
 
 WARM stream **stream_bucket(weir_device *device, const void *handle) {
   return &device->stream_buckets[((uintptr_t)handle * 0x9E3779B97F4A7C15U) >>
@@ -31,18 +31,18 @@ void streams_init(weir_device *device);
 void streams_destroy(weir_device *device);
 
 /* For a stream that will own a block of `device`. */
-weir_status stream_view_owner(weir_device *device, void *handle, stream_view *out);
+weir_status stream_sight_owner(weir_device *device, void *handle, sighting *out);
 
 /* For a stream of `home` that will use a block of `device`. If those differ, `attached` is what
  * stream_lend said. */
-weir_status stream_view_user(weir_device *device, weir_device *home, void *handle, bool attached,
-                             stream_view *out);
+weir_status stream_sight_user(weir_device *device, weir_device *home, void *handle, bool attached,
+                              sighting *out);
 
 /* Whether a block's owner is being captured, as far as may be asked while the block is freed. */
-stream_view stream_view_at_free(weir_device *device, stream *owner);
+sighting stream_sight_at_free(weir_device *device, stream *owner);
 
-static inline void stream_view_end(const stream_view *view) {
-  if (view->record) view->record->pins--;
+static inline void sighting_end(const sighting *seen) {
+  if (seen->record) seen->record->pins--;
 }
 
 /* ---- These take the locks they need ---- */

@@ -81,7 +81,7 @@ weir_status weir_stream_wait_for(weir_device *device, void *stream_handle,
   TRY(DRIVER(other_device, event_create, &event));
   weir_status status = DRIVER(other_device, event_record, event, other_stream);
   if (!status) status = DRIVER(device, stream_wait, stream_handle, event);
-  if (DRIVER(other_device, event_destroy, event)) (void)DRIVER(other_device, event_destroy, event);
+  INSIST(DRIVER(other_device, event_destroy, event));
   return status;
 }
 

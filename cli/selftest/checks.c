@@ -111,9 +111,8 @@ static void two_addresses_keep_stream_order(subject *s) {
   rig_range_destroy(r, &range);
 }
 
-/* Frees every other block and forbids growth, so that a larger block needs their chunks. Gives
- * whether weir waited on the host. */
-static bool move_chunks_for(subject *s, const rig_lane *taker) {
+/* Frees every other block and forbids growth, so that a larger block needs their chunks. */
+static weir_stats fill_from_holes(subject *s, const rig_lane *taker) {
   rig *r = s->rig;
   void *blocks[8] = {0};
   attach_lanes(s);
@@ -132,16 +131,22 @@ static bool move_chunks_for(subject *s, const rig_lane *taker) {
   }
   weir_stats stats = WEIR_STATS_INIT;
   WEIR(r, weir_memory_stats(s->device, &stats));
-  if (!stats.num_moves) rig_fail(r, "no chunk moved");
-  return stats.num_host_waits > 0;
+  return stats;
 }
 
 static void move_under_queued_work(subject *s) {
-  if (move_chunks_for(s, &s->rig->first)) rig_fail(s->rig, "weir waited for the stream instead");
+  weir_stats stats = fill_from_holes(s, &s->rig->first);
+  if (!stats.num_moves) rig_fail(s->rig, "no chunk moved");
+  if (stats.num_host_waits) rig_fail(s->rig, "weir waited for the stream instead");
 }
 
-static void move_after_finished_work(subject *s) { move_chunks_for(s, &s->rig->first); }
-static void move_across_streams(subject *s) { move_chunks_for(s, &s->rig->second); }
+static void trade_chunks(subject *s) {
+  if (!fill_from_holes(s, &s->rig->first).num_device_free) rig_fail(s->rig, "no chunk went back");
+}
+
+static void move_across_streams(subject *s) {
+  if (!fill_from_holes(s, &s->rig->second).num_moves) rig_fail(s->rig, "no chunk moved");
+}
 
 /* ---- Graphs ---- */
 
@@ -280,7 +285,7 @@ typedef struct check {
   const char *advice;
 } check;
 
-static const char avoid_ordered_moves[] = "set WEIR_CONF=moves:finished on this machine";
+static const char avoid_ordered_moves[] = "set WEIR_CONF=moves:never on this machine";
 
 static const check checks[] = {
     {"reuse on one stream", reuse_on_one_stream, "", false, NULL},
@@ -290,7 +295,7 @@ static const check checks[] = {
     {"reuse after record_stream", reuse_after_record_stream, "", false, NULL},
     {"one chunk at two addresses", two_addresses_keep_stream_order, "", true, avoid_ordered_moves},
     {"chunk moves under queued work", move_under_queued_work, "", true, avoid_ordered_moves},
-    {"chunk moves after finished work", move_after_finished_work, "moves:finished", true, NULL},
+    {"chunks traded for new ones", trade_chunks, "moves:never", true, NULL},
     {"chunk moves across streams", move_across_streams, "", true, NULL},
     {"graph replay", graph_replay, "", false, NULL},
     {"pinned copies", pinned_copies, "", false, NULL},

@@ -21,11 +21,11 @@ typedef enum weir_stream_wait {
   WEIR_STREAM_WAIT_NEVER
 } weir_stream_wait;
 
-/* Which idle chunks may move to where memory is needed. */
+/* When idle chunks may be mapped at a second address, to make one block out of several holes. */
 typedef enum weir_moves {
-  WEIR_MOVES_ORDERED,  /* any that the stream could reuse; the old mapping is dropped later */
-  WEIR_MOVES_FINISHED, /* only finished ones, so no work ever uses two addresses of one */
-  WEIR_MOVES_PRESSURE  /* as FINISHED, and only when the device is full */
+  WEIR_MOVES_ORDERED,  /* whenever that saves memory; stream order keeps the addresses apart */
+  WEIR_MOVES_PRESSURE, /* only when the device is full */
+  WEIR_MOVES_NEVER     /* a full device gives idle chunks back and takes new ones instead */
 } weir_moves;
 
 /* Whose work must finish before freed memory leaves its stream. */

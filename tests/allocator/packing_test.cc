@@ -84,7 +84,7 @@ TEST_F(Packing, AMovedChunkStaysWithItsStreamUntilTheOldWorkIsFinished) {
 }
 
 TEST_F(Packing, ChunksAlsoMoveWhenWorkFinishesAWhileLater) {
-  for (const char *settings : {"moves:ordered", "moves:finished"}) {
+  for (const char *settings : {"handoff:owner", "handoff:all"}) {
     Start("capacity:8G,pace:lagging,lag:8", settings);
     void *streams[] = {Attached(), Attached()};
     // Each round's temporary is too long for the holes that the earlier ones have left.
@@ -102,14 +102,22 @@ TEST_F(Packing, ChunksAlsoMoveWhenWorkFinishesAWhileLater) {
   }
 }
 
-TEST_F(Packing, MovesFinishedLeavesBusyChunksAlone) {
-  Start("capacity:8G", "moves:finished");
+TEST_F(Packing, MovesNeverGivesNoChunkASecondAddressEvenWhenFull) {
+  Start("", "moves:never");
   Perforate(nullptr);
-  Alloc(200 * kMiB);
+  Alloc(640 * kMiB);
   EXPECT_EQ(Stats().num_moves, 0);
-  sim_finish(0, nullptr);
-  Alloc(384 * kMiB);
-  EXPECT_GT(Stats().num_moves, 0);
+  EXPECT_EQ(Driver().mappings, Driver().handles);
+}
+
+TEST_F(Packing, ARepeatedStitchMakesNoDriverCall) {
+  Start("capacity:8G");
+  Perforate(nullptr);
+  Free(Alloc(384 * kMiB));
+  ASSERT_GT(Stats().num_moves, 0);
+  const uint64_t calls = Driver().calls;
+  for (int step = 0; step < 10; step++) Free(Busy(Alloc(384 * kMiB)));
+  EXPECT_EQ(Driver().calls, calls);
 }
 
 TEST_F(Packing, SlackAndMovesPressureTradeMemoryForFewerMoves) {
@@ -123,7 +131,7 @@ TEST_F(Packing, SlackAndMovesPressureTradeMemoryForFewerMoves) {
 }
 
 TEST_F(Packing, NoRequestFailsWhileEnoughWholeChunksAreFree) {
-  for (const char *moves : {"ordered", "finished", "pressure"}) {
+  for (const char *moves : {"ordered", "pressure", "never"}) {
     for (const char *wait : {"pressure", "bounded", "never"}) {
       for (const bool own_stream : {false, true}) {
         Start("", std::string("slack:1,moves:") + moves + ",stream_wait:" + wait);

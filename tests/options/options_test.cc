@@ -46,7 +46,7 @@ std::string Refusal(const std::string &text) {
 
 TEST(Options, DefaultsReadBack) {
   EXPECT_EQ(Formatted(Defaults()),
-            "backing:auto,stream_wait:pressure,moves:ordered,handoff:owner,slack:0.01,"
+            "backing:auto,stream_wait:pressure,moves:ordered,handoff:owner,slack:0.02,"
             "pending_bound:0,memory_limit:0,history:0,debug:false,rdma:false,trace_file:,"
             "oom_snapshot_file:");
   EXPECT_EQ(Defaults().cuda_entry, nullptr);
@@ -70,7 +70,7 @@ TEST(Options, EveryKeySetsItsField) {
   EXPECT_STREQ(options.oom_snapshot_file, "b");
   EXPECT_EQ(Parsed("backing:virtual").backing, WEIR_BACKING_VIRTUAL);
   EXPECT_EQ(Parsed("stream_wait:never").stream_wait, WEIR_STREAM_WAIT_NEVER);
-  EXPECT_EQ(Parsed("moves:finished").moves, WEIR_MOVES_FINISHED);
+  EXPECT_EQ(Parsed("moves:never").moves, WEIR_MOVES_NEVER);
 }
 
 TEST(Options, SpacesCaseEqualsAndSpareCommasAreTolerated) {
@@ -140,7 +140,7 @@ TEST(Options, ABadValueIsNamedAndChangesNothing) {
   }
   EXPECT_PRED2(Holds, Refusal("trace_file:" + std::string(1024, 'x')), "shorter than 1024");
   EXPECT_EQ(Refusal("moves:all"),
-            "bad value \"all\" for option moves: expected ordered, finished or pressure");
+            "bad value \"all\" for option moves: expected ordered, pressure or never");
   EXPECT_EQ(Refusal("debug,rdma:1"), "option debug has no value: expected true or false");
 }
 

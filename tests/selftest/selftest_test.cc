@@ -150,7 +150,7 @@ TEST_F(Selftest, CatchesTwoAddressesThatDisagreeAndARuleThatDoesNotHold) {
   EXPECT_FALSE(Run());
   EXPECT_PRED2(Holds, report,
                "FAILED  one chunk at two addresses: the chunk at its second address");
-  EXPECT_PRED2(Holds, report, "WEIR_CONF=moves:finished");
+  EXPECT_PRED2(Holds, report, "WEIR_CONF=moves:never");
   EXPECT_PRED2(Holds, report, "FAILED  cuStreamGetCtx is allowed on a capturing stream");
 }
 

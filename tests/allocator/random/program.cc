@@ -5,7 +5,7 @@ std::string Program::ChooseOptions() {
   debug_ = OneIn(12);
   return std::string("backing:") + OneOf({"auto", "auto", "auto", "plain"}) +
          ",stream_wait:" + OneOf({"pressure", "bounded", "never"}) +
-         ",moves:" + OneOf({"ordered", "ordered", "finished", "pressure"}) +
+         ",moves:" + OneOf({"ordered", "ordered", "pressure", "never"}) +
          ",slack:" + OneOf({"0", "0.02", "0.5"}) + ",pending_bound:" + OneOf({"0", "1", "8M"}) +
          ",history:" + OneOf({"0", "0", "0", "50"}) + ",rdma:" + OneOf({"true", "false"}) +
          ",debug:" + (debug_ ? "true" : "false");
