@@ -35,7 +35,8 @@ weir_status debug_write_guard(weir_device *device, void *handle, void *pointer, 
     lock_acquire(&device->lock);
     device->debuggers--;
   } else {
-    (*store_find(&device->store, (uintptr_t)pointer))->flags &= (uint8_t)~BLOCK_GUARDED;
+    block *live = *store_find(&device->store, (uintptr_t)pointer);
+    if (live) live->flags &= (uint8_t)~BLOCK_GUARDED;
   }
   lock_release(&device->lock);
   return status;

@@ -196,16 +196,16 @@ TEST_F(Packing, OutOfMemorySaysWhereEverythingIs) {
   Free(hole);
   FAILS(Ask(900 * kMiB), OUT_OF_MEMORY, "cuda:0 is out of memory: asked for 900.00 MiB");
   const std::string message = weir_last_error();
-  // The number that ends just before `words`.
+  // The whole number that ends just before `words`.
   const auto before = [&](const char *words) {
     const size_t end = message.find(words);
-    return std::stod(message.substr(message.find_last_of(" (", end - 1) + 1));
+    return std::stoul(message.substr(message.find_last_of(" (", end - 1) + 1));
   };
-  EXPECT_EQ(before(" live"), 301);
-  EXPECT_EQ(before(" pending"), 50);
-  EXPECT_EQ(before(" MiB is held by others"), 100);
+  EXPECT_EQ(before(" live"), 301U);
+  EXPECT_EQ(before(" pending"), 50U);
+  EXPECT_EQ(before(" MiB is held by others"), 100U);
   EXPECT_EQ(before(" live") + before(" cached") + before(" pending"), Reserved() / kMiB);
-  EXPECT_EQ(100 + Reserved() / kMiB + before(" MiB is free"), 1024);
+  EXPECT_EQ(100 + Reserved() / kMiB + before(" MiB is free"), 1024U);
   const size_t largest = weir_largest_free_block(gpu) / kMiB;
   EXPECT_PRED2(Holds, message, "largest hole is " + std::to_string(largest) + ".");
   Alloc(500 * kMiB);

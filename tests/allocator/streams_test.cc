@@ -157,7 +157,9 @@ TEST_F(Streams, AttachingAgainKeepsTheCacheAndRenewsTheFence) {
   const Block kept = Alloc(kSize, stream), cached = Churn(kSize, stream);
   OK(weir_stream_retire(gpu, stream));
   OK(weir_stream_attach(gpu, stream));
-  EXPECT_TRUE(Alloc(kSize, stream).Overlaps(cached));
+  sim_finish(0, stream);
+  EXPECT_TRUE(Churn(kSize, stream).Overlaps(cached));
+  EXPECT_FALSE(Alloc(kSize).Overlaps(cached));
   sim_finish(0, stream);
   Busy(kept, stream);
   OK(weir_stream_retire(gpu, stream));
@@ -177,6 +179,24 @@ TEST_F(Streams, ThousandsOfShortLivedOnesLeaveFewEvents) {
   }
   EXPECT_LT(Driver().events, 200U);
   EXPECT_LT(Reserved(), 2 * kSize);
+}
+
+TEST_F(Streams, ABlockWithManyUsersForgetsNoneThatIsUnfinished) {
+  const Block weights = Alloc(kSize);
+  void *slow = Attached(), *idle = Borrowed();
+  Share(weights, slow);
+  OK(weir_stream_retire(gpu, slow));
+  Share(weights, idle);
+  sim_finish(0, idle);
+  for (int task = 0; task < 100; task++) {
+    void *stream = Attached();
+    Share(weights, stream);
+    OK(weir_stream_retire(gpu, stream));
+    sim_finish(0, stream);
+  }
+  Free(Busy(weights, idle));
+  sim_finish(0, idle);
+  EXPECT_FALSE(Alloc(kSize).Overlaps(weights));
 }
 
 TEST_F(Streams, ALaggingBorrowedOneTiesUpFewEvents) {
