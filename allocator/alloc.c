@@ -119,20 +119,31 @@ static __attribute__((noinline)) weir_status allocate(order asked, void **out) {
   return status ? status : hand_over(&asked, out);
 }
 
-/* Null if the request needs more than its stream's own free blocks. */
-WARM block *take_warm(weir_device *device, size_t size, void *handle) {
+WARM void *hand_out(weir_device *device, lane *home, block *hole, size_t size, bool plain) {
+  uint32_t units = units_of(size);
+  block *taken = lane_take(&device->store, hole, units, plain);
+  block_make_live(&device->store, home, taken, size);
+  ledger_alloc(&device->book, kind_of(size), (int64_t)(units * UNIT), (int64_t)size);
+  return as_pointer(taken->address);
+}
+
+static __attribute__((noinline)) void *hand_out_plain(weir_device *device, lane *home, block *hole,
+                                                      size_t size) {
+  return hand_out(device, home, hole, size, true);
+}
+
+/* Null if the request needs more than a look at its stream's free blocks and the idle ones. */
+WARM void *take_warm(weir_device *device, size_t size, void *handle) {
   if (UNLIKELY(device_detours(device))) return NULL;
   const stream *owner = stream_attached(device, handle);
-  size_kind kind = kind_of(size);
-  lane *home = LIKELY(owner) ? owner->lanes[kind] : NULL;
+  lane *home = LIKELY(owner) ? owner->lanes[kind_of(size)] : NULL;
   if (UNLIKELY(!home || !device->store.spare)) return NULL;
-  uint32_t units = units_of(size);
-  block *hole = bins_find(&home->bins, units, OWN_CLASS_LOOKS);
+  block *hole = bins_find(&home->bins, units_of(size), OWN_CLASS_LOOKS);
+  if (UNLIKELY(!hole)) hole = bins_find(&home->zone->idle.bins, units_of(size), OWN_CLASS_LOOKS);
   if (UNLIKELY(!hole)) return NULL;
-  block *taken = lane_take(&device->store, home, hole, units);
-  block_make_live(&device->store, home, taken, size);
-  ledger_alloc(&device->book, kind, (int64_t)(units * UNIT), (int64_t)size);
-  return taken;
+  if (UNLIKELY(device->pending) && miss_should_look_around(device, hole, size)) return NULL;
+  if (UNLIKELY(hole->flags)) return hand_out_plain(device, home, hole, size);
+  return hand_out(device, home, hole, size, false);
 }
 
 weir_status weir_alloc(weir_device *device, size_t size, void *stream_handle, void **out) {
@@ -140,8 +151,7 @@ weir_status weir_alloc(weir_device *device, size_t size, void *stream_handle, vo
   if (UNLIKELY(!device)) return weir_alloc_aligned(device, size, 0, stream_handle, out);
   if (LIKELY(size - 1 < LONGEST_RANGE)) {
     lock_acquire(&device->lock);
-    const block *taken = take_warm(device, size, stream_handle);
-    *out = taken ? as_pointer(taken->address) : NULL;
+    void *taken = *out = take_warm(device, size, stream_handle);
     lock_release(&device->lock);
     if (LIKELY(taken)) return WEIR_OK;
   }

@@ -3,36 +3,41 @@
 #ifndef ALLOCATOR_BINS_H
 #define ALLOCATOR_BINS_H
 
+#include <string.h>
+
 #include "allocator/block.h"
 
 enum {
   COLUMN_BITS = 5,
   COLUMNS = 1 << COLUMN_BITS,
-  ROWS = 32 - COLUMN_BITS + 1,
+  ROWS = 32,
   BIN_COUNT = ROWS * COLUMNS,
   /* How many blocks of a request's own class the warm path looks at. */
   OWN_CLASS_LOOKS = 4
 };
 
 typedef struct bins {
-  uint32_t rows;              /* a bit for each row that has a block */
-  uint32_t columns[ROWS + 1]; /* likewise for each row's classes; the extra row stays empty */
+  uint32_t rows;          /* a bit for each row that has a block */
+  uint32_t columns[ROWS]; /* likewise for each row's classes */
   block *heads[BIN_COUNT];
 } bins;
 
-/* Below 64 units each size has a class of its own. */
+/* The exponent of a double is the row, and the top of its mantissa is the column. */
 WARM unsigned bin_of(uint32_t units) {
-  unsigned shift = (unsigned)(31 - COLUMN_BITS - __builtin_clz(units | COLUMNS));
-  return (shift << COLUMN_BITS) + (units >> shift);
+  double size = units;
+  uint64_t bits;
+  memcpy(&bits, &size, sizeof bits);
+  return (unsigned)(bits >> (52 - COLUMN_BITS)) - 1023 * COLUMNS;
 }
 
-WARM void bins_insert(bins *set, block *hole) {
-  unsigned bin = bin_of(hole->units);
+WARM void bins_insert_at(bins *set, block *hole, unsigned bin) {
   hole->bin = (uint16_t)bin;
   list_push(&set->heads[bin], hole);
   set->columns[bin / COLUMNS] |= 1U << bin % COLUMNS;
   set->rows |= 1U << bin / COLUMNS;
 }
+
+WARM void bins_insert(bins *set, block *hole) { bins_insert_at(set, hole, bin_of(hole->units)); }
 
 WARM void bins_remove(bins *set, block *hole) {
   unsigned bin = hole->bin, row = bin / COLUMNS;
@@ -40,6 +45,14 @@ WARM void bins_remove(bins *set, block *hole) {
   /* Without branches, which no predictor would get right. */
   set->columns[row] ^= (uint32_t)(set->heads[bin] == NULL) << bin % COLUMNS;
   set->rows ^= (uint32_t)(set->columns[row] == 0) << row;
+}
+
+WARM void bins_resize(bins *set, block *hole, uint32_t units) {
+  unsigned bin = bin_of(units);
+  hole->units = units;
+  if (bin == hole->bin) return;
+  bins_remove(set, hole);
+  bins_insert_at(set, hole, bin);
 }
 
 /* The first block of the smallest class from `bin` up that has one. */

@@ -11,17 +11,23 @@
 #include "allocator/observe.h"
 #include "allocator/stitch.h"
 
-WARM void return_to_lane(weir_device *device, block *freed, bool stitched) {
+/* `shape` is the block's flags, which the warm path knows at compile time. */
+WARM void return_to_lane(weir_device *device, block *freed, unsigned shape) {
   lane *home = freed->lane;
   int64_t size = (int64_t)block_size(freed);
   ledger_free(&device->book, home->kind, size, (int64_t)freed->requested);
   home->holders--;
-  if (stitched) {
+  home->until_fence -= size;
+  if (shape & BLOCK_STITCHED) {
     stitch_undo(home, freed, device->epoch);
   } else {
-    lane_put_newest(&device->store, home, freed, device->epoch);
+    lane_put_newest(&device->store, home, freed, device->epoch, shape & BLOCK_PLAIN);
   }
-  if (UNLIKELY((home->until_fence -= size) < 0)) handoff_fence_lane(device, home);
+  if (UNLIKELY(home->until_fence < 0)) handoff_fence_lane(device, home);
+}
+
+static __attribute__((noinline)) void return_any(weir_device *device, block *freed) {
+  return_to_lane(device, freed, freed->flags);
 }
 
 /* A block that is freed inside a capture may have been used in it, so the graph is one more user.
@@ -53,7 +59,7 @@ weir_status free_locked(weir_device *device, block *live) {
       ledger_free(&pool->book, live->lane->kind, (int64_t)block_size(live),
                   (int64_t)live->requested);
     }
-    return_to_lane(device, live, live->flags & BLOCK_STITCHED);
+    return_any(device, live);
   }
   if (owner->mode == STREAM_BORROWED) stream_fence(device, owner);
   return WEIR_OK;
@@ -91,7 +97,11 @@ WARM bool free_warm(weir_device *device, uintptr_t address) {
   block **link = store_find(&device->store, address), *live = *link;
   if (UNLIKELY(!live || live->flags & BLOCK_DETOUR)) return false;
   *link = live->next;
-  return_to_lane(device, live, false);
+  if (LIKELY(!live->flags)) {
+    return_to_lane(device, live, 0);
+  } else {
+    return_any(device, live);
+  }
   return true;
 }
 

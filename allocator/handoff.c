@@ -164,9 +164,8 @@ static void collect_lane(collection *pass, lane *home) {
   for (block *hole = lane_first(home, 0), *next; hole; hole = next) {
     next = lane_next(hole);
     lane *destination = destination_of(pass, hole);
-    if (!destination) continue;
-    lane_remove(home, hole);
-    lane_put(&pass->device->store, destination, hole, stamp_in(pass->device, destination));
+    if (destination)
+      lane_move(&pass->device->store, hole, destination, stamp_in(pass->device, destination));
   }
   if (home->bins.rows && pass->taker && home->owner->mode == STREAM_ATTACHED) {
     home->owner->fences_wanted = UNASKED_FENCES;

@@ -2,10 +2,35 @@
 
 enum { DWARFING_RATIO = 64 };
 
-block *lane_put(block_store *store, lane *home, block *range, uint64_t stamp) {
+void lane_put(block_store *store, lane *home, block *range, uint64_t stamp) {
   if (block_is_free_in(range->left, home)) stamp = MAX(stamp, range->left->stamp);
   if (block_is_free_in(range->right, home)) stamp = MAX(stamp, range->right->stamp);
-  return lane_put_newest(store, home, range, stamp);
+  lane_put_newest(store, home, range, stamp, range->flags & BLOCK_PLAIN);
+}
+
+/* The net effect of an operation on inactive_split, which is what PyTorch books. */
+typedef struct split_change {
+  int64_t count, bytes;
+} split_change;
+
+static void count_split(split_change *change, const block *hole, int64_t sign) {
+  if (!(hole->flags & BLOCK_PLAIN) || block_fills_region(hole)) return;
+  change->count += sign;
+  change->bytes += sign * (int64_t)block_size(hole);
+}
+
+static void book_change(const lane *home, split_change change) {
+  if (change.count || change.bytes) book_split(home, change.count, change.bytes);
+}
+
+static void insert(split_change *change, block *hole) {
+  bins_insert(&hole->lane->bins, hole);
+  count_split(change, hole, 1);
+}
+
+static void withdraw(split_change *change, block *hole) {
+  bins_remove(&hole->lane->bins, hole);
+  count_split(change, hole, -1);
 }
 
 /* Holes that stay in parts make for poor fits. But what a stream absorbs is no longer finished for
@@ -18,39 +43,50 @@ static bool should_absorb(const lane *home, const block *range, const block *nei
          (home->kind == KIND_LARGE && neighbour->units / DWARFING_RATIO <= range->units);
 }
 
-block *lane_absorb(block_store *store, lane *home, block *range) {
-  uint64_t stamp = range->stamp;
-  while (should_absorb(home, range, range->right)) {
-    stamp = MAX(stamp, range->right->stamp);
-    lane_remove(range->right->lane, range->right);
-    block_join(store, range);
+void lane_move(block_store *store, block *hole, lane *home, uint64_t stamp) {
+  split_change change = {0};
+  withdraw(&change, hole);
+  while (should_absorb(home, hole, hole->right)) {
+    stamp = MAX(stamp, hole->right->stamp);
+    withdraw(&change, hole->right);
+    block_join(store, hole);
   }
-  while (should_absorb(home, range, range->left)) {
-    range = range->left;
-    stamp = MAX(stamp, range->stamp);
-    lane_remove(range->lane, range);
-    block_join(store, range);
+  while (should_absorb(home, hole, hole->left)) {
+    hole = hole->left;
+    stamp = MAX(stamp, hole->stamp);
+    withdraw(&change, hole);
+    block_join(store, hole);
   }
-  range->stamp = stamp;
-  return range;
+  hole->lane = home;
+  hole->stamp = stamp;
+  insert(&change, hole);
+  book_change(home, change);
+}
+
+void lane_absorb(block_store *store, block *hole) {
+  lane *home = hole->lane;
+  if (should_absorb(home, hole, hole->left) || should_absorb(home, hole, hole->right)) {
+    lane_move(store, hole, home, hole->stamp);
+  }
 }
 
 block *lane_claim_range(block_store *store, block *near, uintptr_t start, uintptr_t end) {
+  split_change change = {0};
   block *range = block_seek(near, start);
-  lane_remove(range->lane, range);
+  withdraw(&change, range);
   if (range->address < start) {
     range = block_split(store, range, start);
-    lane_insert(range->lane, range->left);
+    insert(&change, range->left);
   }
   while (block_end(range) < end) {
-    range->lane = range->right->lane;
+    range->lane = range->right->lane; /* for what is cut off below */
     range->stamp = range->right->stamp;
-    lane_remove(range->lane, range->right);
+    withdraw(&change, range->right);
     block_join(store, range);
   }
-  if (block_end(range) > end) lane_insert(range->lane, block_split(store, range, end));
+  if (block_end(range) > end) insert(&change, block_split(store, range, end));
   range->state = BLOCK_CLAIMED;
-  publish_split(range->lane, range);
+  book_change(range->lane, change);
   return range;
 }
 

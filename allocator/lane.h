@@ -12,71 +12,94 @@ WARM bool block_is_free_in(const block *range, const lane *home) {
   return (range->state == BLOCK_FREE) & (range->lane == home);
 }
 
-WARM void count_split(lane *home, const block *hole, int64_t sign) {
-  if (LIKELY(!(hole->flags & BLOCK_PLAIN)) || block_fills_region(hole)) return;
-  home->zone->split_count += sign;
-  home->zone->split_bytes += sign * (int64_t)block_size(hole);
+/* Books a change to inactive_split, the free parts of plain segments that are not wholly free. */
+WARM void book_split(const lane *home, int64_t count, int64_t bytes) {
+  BOOK(home->zone->pool, ledger_split, home->kind, count, bytes);
 }
 
-/* Books the net effect of an operation on inactive_split, as PyTorch does. */
-WARM void publish_split(lane *home, const block *touched) {
-  if (LIKELY(!(touched->flags & BLOCK_PLAIN))) return;
-  zone *area = home->zone;
-  BOOK(area->pool, ledger_split, home->kind, area->split_count, area->split_bytes);
-  area->split_count = area->split_bytes = 0;
-}
-
-WARM void lane_insert(lane *home, block *hole) {
-  hole->state = BLOCK_FREE;
-  hole->lane = home;
-  bins_insert(&home->bins, hole);
-  count_split(home, hole, 1);
-}
-
-WARM void lane_remove(lane *home, block *hole) {
-  bins_remove(&home->bins, hole);
-  count_split(home, hole, -1);
-}
-
-/* Cuts `units` off the start of a free block. May take one spare record. */
-WARM block *lane_take(block_store *store, lane *home, block *hole, uint32_t units) {
-  lane_remove(home, hole);
-  if (hole->units > units) {
-    lane_insert(home, block_split(store, hole, hole->address + units * UNIT));
+/* Cuts `units` off the start of a free block, and returns them as a block in no list. May take one
+ * spare record. */
+WARM block *lane_take(block_store *store, block *hole, uint32_t units, bool plain) {
+  lane *home = hole->lane;
+  uint32_t rest = hole->units - units;
+  if (plain) {
+    bool was_whole = block_fills_region(hole);
+    int64_t change = was_whole ? (int64_t)rest : -(int64_t)units;
+    book_split(home, (rest != 0) - !was_whole, change * (int64_t)UNIT);
   }
-  publish_split(home, hole);
-  return hole;
+  if (!rest) {
+    bins_remove(&home->bins, hole);
+    return hole;
+  }
+  /* The hole keeps its record, and with it most often its place in the bins. */
+  block *taken = store_take(store);
+  taken->address = hole->address;
+  taken->units = units;
+  taken->flags = plain ? BLOCK_PLAIN : 0;
+  taken->left = hole->left;
+  taken->right = hole;
+  hole->left = hole->left->right = taken;
+  hole->address += units * UNIT;
+  bins_resize(&home->bins, hole, rest);
+  return taken;
 }
 
-/* Lengthens a block that is in no list by the idle blocks beside it, where that is worthwhile. */
-block *lane_absorb(block_store *store, lane *home, block *range);
+/* Lengthens a free block by the idle blocks beside it, where that is worthwhile. */
+void lane_absorb(block_store *store, block *hole);
 
 /* Frees a block that is in no list, merging it with its neighbours in the lane. `stamp` must be no
- * older than theirs. Returns the merged block. */
-WARM block *lane_put_newest(block_store *store, lane *home, block *range, uint64_t stamp) {
-  if (block_is_free_in(range->right, home)) {
-    lane_remove(home, range->right);
-    block_join(store, range);
+ * older than theirs. */
+WARM void lane_put_newest(block_store *store, lane *home, block *range, uint64_t stamp,
+                          bool plain) {
+  block *left = range->left, *right = range->right, *hole = range;
+  bool joins_left = block_is_free_in(left, home), joins_right = block_is_free_in(right, home);
+  uint32_t freed = range->units;
+  if (joins_left) {
+    uint32_t units = left->units + freed;
+    if (joins_right) {
+      units += right->units;
+      bins_remove(&home->bins, right);
+      block *beyond = right->right;
+      store_give(store, right);
+      right = beyond;
+    }
+    hole = left;
+    left = hole->left;
+    hole->right = right;
+    right->left = hole;
+    store_give(store, range);
+    bins_resize(&home->bins, hole, units);
+  } else if (joins_right) {
+    hole = right;
+    right = hole->right;
+    hole->address = range->address;
+    hole->left = left;
+    left->right = hole;
+    store_give(store, range);
+    bins_resize(&home->bins, hole, hole->units + freed);
+  } else {
+    hole->state = BLOCK_FREE;
+    hole->lane = home;
+    bins_insert(&home->bins, hole);
   }
-  if (block_is_free_in(range->left, home)) {
-    range = range->left;
-    lane_remove(home, range);
-    block_join(store, range);
+  hole->stamp = stamp;
+  if (plain) {
+    bool is_whole = block_fills_region(hole);
+    int64_t change = is_whole ? (int64_t)freed - hole->units : (int64_t)freed;
+    book_split(home, !is_whole - joins_left - joins_right, change * (int64_t)UNIT);
   }
-  range->stamp = stamp;
-  if (UNLIKELY((range->left->state == BLOCK_FREE) | (range->right->state == BLOCK_FREE))) {
-    range = lane_absorb(store, home, range);
-  }
-  lane_insert(home, range);
-  publish_split(home, range);
-  return range;
+  if (UNLIKELY((left->state == BLOCK_FREE) | (right->state == BLOCK_FREE)))
+    lane_absorb(store, hole);
 }
 
 /* The same for any stamp. */
-block *lane_put(block_store *store, lane *home, block *range, uint64_t stamp);
+void lane_put(block_store *store, lane *home, block *range, uint64_t stamp);
 
-/* Claims [start, end), which adjacent free blocks cover, as one block with the lane and stamp of
- * the last of them. `near` is any block of the region. May take two spare records. */
+/* Moves a free block to another lane of its zone. */
+void lane_move(block_store *store, block *hole, lane *home, uint64_t stamp);
+
+/* Claims [start, end), which adjacent free blocks cover, as one block.
+ * `near` is any block of the region. May take two spare records. */
 block *lane_claim_range(block_store *store, block *near, uintptr_t start, uintptr_t end);
 
 /* The stream's lane in a zone, made if need be. Null if there is no host memory. */
@@ -85,7 +108,7 @@ lane *lane_of(stream *owner, zone *area);
 void lane_destroy(lane *empty);
 
 static inline block *lane_first(const lane *home, size_t least_bytes) {
-  return bins_from(&home->bins, bin_of(units_of(least_bytes)));
+  return bins_from(&home->bins, least_bytes ? bin_of(units_of(least_bytes)) : 0);
 }
 
 static inline block *lane_next(const block *hole) { return bins_next(&hole->lane->bins, hole); }

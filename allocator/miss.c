@@ -14,6 +14,7 @@
 
 enum {
   PEAK_PER_PENDING_BOUND = 16, /* the default bound, as a share of peak live bytes */
+  SPLITS_BETWEEN_LOOKS = 16,
   FRUITLESS_CALLBACK_ROUNDS = 3,
   VIEWS_PER_REQUEST = 3 /* other threads may take the holes while a view is being mapped */
 };
@@ -30,7 +31,8 @@ static block *carve(const request *wanted, block *first) {
 
 static block *find_in_bins(const request *wanted, size_t looks) {
   block *hole = bins_find(&wanted->lane->bins, units_of(wanted->span), looks);
-  return hole ? hole : bins_find(&wanted->zone->idle.bins, units_of(wanted->span), looks);
+  block *idle = bins_find(&wanted->zone->idle.bins, units_of(wanted->span), looks);
+  return !hole || (idle && idle->units < hole->units) ? idle : hole;
 }
 
 /* Lanes do not merge with each other, so a hole may be in several parts. Returns the first. */
@@ -71,6 +73,14 @@ static size_t pending_bound(const weir_device *device) {
   if (device->settings.stream_wait != WEIR_STREAM_WAIT_BOUNDED) return SIZE_MAX;
   size_t chosen = device->settings.pending_bound;
   return chosen ? chosen : device->peak_held / PEAK_PER_PENDING_BOUND;
+}
+
+static void look_around(const request *wanted) {
+  weir_device *device = wanted->device;
+  fence_next_round(device);
+  bool any_finished = handoff_reap(device);
+  if (any_finished) handoff_collect_zone(wanted->zone, wanted->lane->owner);
+  device->splits_until_look = any_finished ? 0 : SPLITS_BETWEEN_LOOKS;
 }
 
 static block *take_elsewhere(const request *wanted) {
@@ -306,6 +316,7 @@ static weir_status fail(const request *wanted) {
 static weir_status serve_once(const request *wanted, block **out) {
   weir_device *device = wanted->device;
   if (!store_reserve(&device->store, 2)) return no_host_memory();
+  if (device->splits_until_look < 0) look_around(wanted);
   if ((*out = take_cached(wanted))) return WEIR_OK;
   device->peak_held = MAX(device->peak_held, ledger_held_peak(&device->book));
   if ((*out = take_elsewhere(wanted))) return WEIR_OK;

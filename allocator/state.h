@@ -151,7 +151,6 @@ struct zone {
   region *regions;
   block *gaps;
   size_t footprint, address_space;
-  int64_t split_count, split_bytes; /* changes to inactive_split that the ledger has yet to see */
   lane idle;
 };
 
@@ -227,6 +226,8 @@ struct weir_device {
   atomic_uint detours;
   uint64_t epoch; /* rises whenever a stream is fenced or found idle */
   block_store store;
+  block *pending, **pending_end; /* oldest first */
+  int splits_until_look;         /* at pending blocks */
   stream null_stream;
   ledger book;
   stream *stream_buckets[1 << STREAM_BUCKET_BITS];
@@ -250,8 +251,6 @@ struct weir_device {
   void *null_alias;      /* another handle for the null stream */
   fence *spare_fences;
   atomic_bool lends_streams; /* other devices have records of its streams */
-
-  block *pending, **pending_end; /* oldest first */
 
   weir_pool pool; /* the default one, and the head of the list */
   struct route *routes;

@@ -63,9 +63,12 @@ void ledger_complete_free(ledger *book, size_kind kind, int64_t bytes, int64_t r
 
 static inline void stat_change(weir_stat *stat, int64_t change) {
   stat->current += change;
-  stat->allocated += change > 0 ? change : 0;
-  stat->freed -= change < 0 ? change : 0;
-  stat->peak = stat->current > stat->peak ? stat->current : stat->peak;
+  if (change <= 0) {
+    stat->freed -= change;
+    return;
+  }
+  stat->allocated += change;
+  if (stat->current > stat->peak) stat->peak = stat->current;
 }
 
 /* The free parts of split segments have changed by this much. */

@@ -13,6 +13,9 @@ C_OPTIONS = _WARNINGS + [
     "-fno-semantic-interposition",
 ]
 
+# Vector loads of counters that were just stored one by one stall.
+WARM_PATH_OPTIONS = ["-fno-tree-vectorize"]
+
 CXX_OPTIONS = _WARNINGS + ["-std=c++17"]
 
 # GoogleTest's macros take several times as long to compile when optimised.

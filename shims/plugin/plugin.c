@@ -16,10 +16,15 @@ typedef struct gpu {
 static weir_allocator *_Atomic known_allocator;
 static gpu gpus[MOST_DEVICES];
 
-static weir_allocator *allocator(void) {
-  weir_allocator *found = atomic_load_explicit(&known_allocator, memory_order_acquire);
-  if (!found && weir_default(&found) == WEIR_OK) known_allocator = found;
+static __attribute__((noinline)) weir_allocator *find_allocator(void) {
+  weir_allocator *found = NULL;
+  if (weir_default(&found) == WEIR_OK) known_allocator = found;
   return found;
+}
+
+static inline weir_allocator *allocator(void) {
+  weir_allocator *found = atomic_load_explicit(&known_allocator, memory_order_acquire);
+  return found ? found : find_allocator();
 }
 
 static __attribute__((noinline)) weir_device *look_up(int index) {
