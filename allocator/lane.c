@@ -8,19 +8,10 @@ void lane_put(block_store *store, lane *home, block *range, uint64_t stamp) {
   lane_put_newest(store, home, range, stamp, range->flags & BLOCK_PLAIN);
 }
 
-/* The net effect of an operation on inactive_split, which is what PyTorch books. */
-typedef struct split_change {
-  int64_t count, bytes;
-} split_change;
-
 static void count_split(split_change *change, const block *hole, int64_t sign) {
   if (!(hole->flags & BLOCK_PLAIN) || block_fills_region(hole)) return;
   change->count += sign;
   change->bytes += sign * (int64_t)block_size(hole);
-}
-
-static void book_change(const lane *home, split_change change) {
-  if (change.count || change.bytes) book_split(home, change.count, change.bytes);
 }
 
 static void insert(split_change *change, block *hole) {
@@ -43,8 +34,7 @@ static bool should_absorb(const lane *home, const block *range, const block *nei
          (home->kind == KIND_LARGE && neighbour->units / DWARFING_RATIO <= range->units);
 }
 
-void lane_move(block_store *store, block *hole, lane *home, uint64_t stamp) {
-  split_change change = {0};
+static void move(block_store *store, block *hole, lane *home, uint64_t stamp, split_change change) {
   withdraw(&change, hole);
   while (should_absorb(home, hole, hole->right)) {
     stamp = MAX(stamp, hole->right->stamp);
@@ -60,13 +50,19 @@ void lane_move(block_store *store, block *hole, lane *home, uint64_t stamp) {
   hole->lane = home;
   hole->stamp = stamp;
   insert(&change, hole);
-  book_change(home, change);
+  book_split(home, change);
 }
 
-void lane_absorb(block_store *store, block *hole) {
+void lane_move(block_store *store, block *hole, lane *home, uint64_t stamp) {
+  move(store, hole, home, stamp, (split_change){0});
+}
+
+void lane_absorb(block_store *store, block *hole, split_change so_far) {
   lane *home = hole->lane;
   if (should_absorb(home, hole, hole->left) || should_absorb(home, hole, hole->right)) {
-    lane_move(store, hole, home, hole->stamp);
+    move(store, hole, home, hole->stamp, so_far);
+  } else {
+    book_split(home, so_far);
   }
 }
 
@@ -86,7 +82,7 @@ block *lane_claim_range(block_store *store, block *near, uintptr_t start, uintpt
   }
   if (block_end(range) > end) insert(&change, block_split(store, range, end));
   range->state = BLOCK_CLAIMED;
-  book_change(range->lane, change);
+  book_split(range->lane, change);
   return range;
 }
 

@@ -12,9 +12,15 @@ WARM bool block_is_free_in(const block *range, const lane *home) {
   return (range->state == BLOCK_FREE) & (range->lane == home);
 }
 
-/* Books a change to inactive_split, the free parts of plain segments that are not wholly free. */
-WARM void book_split(const lane *home, int64_t count, int64_t bytes) {
-  BOOK(home->zone->pool, ledger_split, home->kind, count, bytes);
+/* What an operation does to inactive_split, the free parts of plain segments that are not wholly
+ * free. Like PyTorch, weir books only the net effect. */
+typedef struct split_change {
+  int64_t count, bytes;
+} split_change;
+
+WARM void book_split(const lane *home, split_change change) {
+  if (!change.count && !change.bytes) return;
+  BOOK(home->zone->pool, ledger_split, home->kind, change.count, change.bytes);
 }
 
 /* Cuts `units` off the start of a free block, and returns them as a block in no list. May take one
@@ -25,7 +31,7 @@ WARM block *lane_take(block_store *store, block *hole, uint32_t units, bool plai
   if (plain) {
     bool was_whole = block_fills_region(hole);
     int64_t change = was_whole ? (int64_t)rest : -(int64_t)units;
-    book_split(home, (rest != 0) - !was_whole, change * (int64_t)UNIT);
+    book_split(home, (split_change){(rest != 0) - !was_whole, change * (int64_t)UNIT});
   }
   if (!rest) {
     bins_remove(&home->bins, hole);
@@ -44,8 +50,9 @@ WARM block *lane_take(block_store *store, block *hole, uint32_t units, bool plai
   return taken;
 }
 
-/* Lengthens a free block by the idle blocks beside it, where that is worthwhile. */
-void lane_absorb(block_store *store, block *hole);
+/* Lengthens a free block by the idle blocks beside it, where that is worthwhile. Books `so_far`
+ * too. */
+void lane_absorb(block_store *store, block *hole, split_change so_far);
 
 /* Frees a block that is in no list, merging it with its neighbours in the lane. `stamp` must be no
  * older than theirs. */
@@ -83,13 +90,17 @@ WARM void lane_put_newest(block_store *store, lane *home, block *range, uint64_t
     bins_insert(&home->bins, hole);
   }
   hole->stamp = stamp;
+  split_change change = {0};
   if (plain) {
     bool is_whole = block_fills_region(hole);
-    int64_t change = is_whole ? (int64_t)freed - hole->units : (int64_t)freed;
-    book_split(home, !is_whole - joins_left - joins_right, change * (int64_t)UNIT);
+    change.count = !is_whole - joins_left - joins_right;
+    change.bytes = (is_whole ? (int64_t)freed - hole->units : (int64_t)freed) * (int64_t)UNIT;
   }
-  if (UNLIKELY((left->state == BLOCK_FREE) | (right->state == BLOCK_FREE)))
-    lane_absorb(store, hole);
+  if (UNLIKELY((left->state == BLOCK_FREE) | (right->state == BLOCK_FREE))) {
+    lane_absorb(store, hole, change);
+  } else {
+    book_split(home, change);
+  }
 }
 
 /* The same for any stamp. */
