@@ -7,11 +7,13 @@
 #include "allocator/handoff.h"
 #include "allocator/lane.h"
 #include "allocator/observe.h"
+#include "allocator/stitch.h"
 
 typedef struct target {
   const weir_snapshot_block *saved;
   sighting seen;
   lane *lane;
+  view *view; /* if it was stitched */
 } target;
 
 typedef ARRAY_OF(target) targets;
@@ -33,16 +35,63 @@ static weir_status check_mapped(const zone *area, const weir_snapshot_block *sav
   return WEIR_OK;
 }
 
-static weir_status check_no_graph_needs(const weir_device *device, const target *goal) {
-  for (const block *range = block_at(device, goal->saved->address); range->address < end_of(goal);
-       range = range->right) {
-    bool has_uses = (range->state == BLOCK_LIVE || range->state == BLOCK_PENDING) && range->annex;
-    for (size_t i = 0; has_uses && i < range->annex->uses.count; i++) {
-      const stream *user = range->annex->uses.items[i];
-      if (user->mode != STREAM_GRAPH || stream_is_past(user, 0)) continue;
-      return weir_fail(WEIR_ERROR_BUSY, "another pool's graph uses the memory at %p",
-                       as_pointer(range->address));
+/* The view that a saved block lies in, if the chunks behind the block are all still there. */
+static view *view_holding(const weir_pool *pool, const weir_snapshot_block *saved) {
+  view *range = pool->views;
+  while (range && saved->address - range->address >= range->size) range = range->next;
+  if (!range) return NULL;
+  size_t start = saved->address - range->address, end = start + saved->size;
+  bool stays = range->occupant && range->occupant->address == saved->address &&
+               block_size(range->occupant) == saved->size;
+  if (end > range->size || !(range->usable || stays)) return NULL;
+  for (size_t i = 0; i < range->count; i++) {
+    const struct view_slot *slot = &range->slots[i];
+    if (slot->offset >= end || (i + 1 < range->count && slot[1].offset <= start)) continue;
+    if (!slot->memory || chunk_at(pool->device, slot->memory->address) != slot->memory) return NULL;
+  }
+  return range;
+}
+
+/* Where the target's byte at `address` is at home, and how many follow it in the same chunk. */
+static uintptr_t home_of(const target *goal, uintptr_t address, size_t *run) {
+  *run = end_of(goal) - address;
+  if (!goal->view) return address;
+  size_t offset = address - goal->view->address;
+  const struct view_slot *slot = goal->view->slots + goal->view->count - 1;
+  while (slot->offset > offset) slot--;
+  *run = MIN(*run, slot->offset + slot->memory->size - offset);
+  return slot->memory->address + (offset - slot->offset);
+}
+
+/* Sets `*changed` if it has changed any block, or let go of the lock. */
+typedef weir_status visitor(weir_device *device, const target *goal, block *range, bool *changed);
+
+/* Visits each block that is in the target's way, until none has changed. */
+static weir_status visit(weir_device *device, const target *goal, visitor *action) {
+  for (bool changed = true; changed;) {
+    changed = false;
+    if (goal->view && goal->view->occupant)
+      TRY(action(device, goal, goal->view->occupant, &changed));
+    for (uintptr_t at = goal->saved->address; at < end_of(goal) && !changed;) {
+      size_t run = 0;
+      uintptr_t home = home_of(goal, at, &run);
+      block *range = block_at(device, home);
+      at += MIN(run, block_end(range) - home);
+      TRY(action(device, goal, range->state == BLOCK_PART ? stitch_whole(range) : range, &changed));
     }
+  }
+  return WEIR_OK;
+}
+
+static weir_status check_no_graph(weir_device *device, const target *goal, block *range,
+                                  bool *changed) {
+  (void)device, (void)goal, (void)changed;
+  bool has_uses = (range->state == BLOCK_LIVE || range->state == BLOCK_PENDING) && range->annex;
+  for (size_t i = 0; has_uses && i < range->annex->uses.count; i++) {
+    const stream *user = range->annex->uses.items[i];
+    if (user->mode != STREAM_GRAPH || stream_is_past(user, 0)) continue;
+    return weir_fail(WEIR_ERROR_BUSY, "another pool's graph uses the memory at %p",
+                     as_pointer(range->address));
   }
   return WEIR_OK;
 }
@@ -56,8 +105,9 @@ static weir_status list_targets(weir_pool *pool, const weir_snapshot *saved, tar
     }
     if (entry->state != WEIR_BLOCK_LIVE) continue;
     zone *area = &pool->zones[segment->small ? KIND_SMALL : KIND_LARGE];
-    TRY(check_mapped(area, entry));
-    if (!ARRAY_APPEND(*all, ((target){.saved = entry}))) return no_host_memory();
+    view *range = view_holding(pool, entry);
+    if (!range) TRY(check_mapped(area, entry));
+    if (!ARRAY_APPEND(*all, ((target){.saved = entry, .view = range}))) return no_host_memory();
     target *goal = &all->items[all->count - 1];
     TRY(stream_sight_owner(pool->device, entry->stream, &goal->seen));
     if (!(goal->lane = lane_of(goal->seen.record, area))) return no_host_memory();
@@ -90,33 +140,31 @@ static weir_status free_others(weir_pool *pool, const targets *all) {
   return status;
 }
 
-/* Waits until the target's stream may use all of its range, which is then wholly free. */
-static weir_status clear_range(weir_device *device, const target *goal) {
-  for (uintptr_t at = goal->saved->address; at < end_of(goal);) {
-    block *range = block_at(device, at);
-    if (range->state != BLOCK_FREE && range->state != BLOCK_PENDING) {
-      return weir_fail(WEIR_ERROR_BUSY, "another thread is using the pool");
-    }
-    stream *user = handoff_blocker(device, range, goal->seen.record);
-    if (user) {
-      TRY(stream_finish(device, user, block_stamp(range)));
-      at = goal->saved->address; /* blocks may have merged meanwhile */
-    } else if (range->state == BLOCK_PENDING) {
-      handoff_complete(device, range);
-    } else {
-      at = block_end(range);
-    }
+/* Takes one step towards the block being free, and open to the target's stream. */
+static weir_status clear(weir_device *device, const target *goal, block *range, bool *changed) {
+  if (range->state != BLOCK_FREE && range->state != BLOCK_PENDING) {
+    return weir_fail(WEIR_ERROR_BUSY, "another thread is using the pool");
   }
+  stream *user = handoff_blocker(device, range, goal->seen.record);
+  *changed = user || range->state == BLOCK_PENDING;
+  if (user) return stream_finish(device, user, block_stamp(range));
+  if (*changed) handoff_complete(device, range);
   return WEIR_OK;
+}
+
+static block *claim(weir_device *device, const target *goal) {
+  uintptr_t start = goal->saved->address;
+  if (goal->view) return stitch_again(goal->lane, goal->view, start, goal->saved->size);
+  if (!store_reserve(&device->store, 2)) return NULL;
+  return lane_claim_range(&device->store, block_at(device, start), start, end_of(goal));
 }
 
 static weir_status place(weir_pool *pool, const target *goal) {
   weir_device *device = pool->device;
   const weir_snapshot_block *saved = goal->saved;
-  TRY(clear_range(device, goal));
-  if (!store_reserve(&device->store, 2)) return no_host_memory();
-  block *live = lane_claim_range(&device->store, block_at(device, saved->address), saved->address,
-                                 end_of(goal));
+  TRY(visit(device, goal, clear));
+  block *live = claim(device, goal);
+  if (!live) return no_host_memory();
   block_make_live(&device->store, goal->lane, live, saved->requested);
   live->flags |= BLOCK_DETOUR;
   BOOK(pool, ledger_alloc, goal->lane->kind, (int64_t)saved->size, (int64_t)saved->requested);
@@ -130,7 +178,7 @@ static weir_status restore(weir_pool *pool, const weir_snapshot *saved, targets 
   if (!gate_is_open(device)) return weir_fail(WEIR_ERROR_BUSY, "a capture is open on the device");
   TRY(list_targets(pool, saved, all));
   for (size_t i = 0; i < all->count; i++) {
-    if (!is_in_place(device, &all->items[i])) TRY(check_no_graph_needs(device, &all->items[i]));
+    if (!is_in_place(device, &all->items[i])) TRY(visit(device, &all->items[i], check_no_graph));
   }
   if (!store_reserve(&device->store, 2 * all->count)) return no_host_memory();
   TRY(free_others(pool, all));

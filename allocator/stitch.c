@@ -98,7 +98,7 @@ static size_t find_room(const weir_device *device, const view *range, size_t spa
 }
 
 /* Sets aside the bytes at home behind [start, end) of the view, one part for each stretch. */
-static block *claim_parts(block_store *store, const view *range, size_t start, size_t end) {
+static block *claim_parts(weir_device *device, const view *range, size_t start, size_t end) {
   block *parts = NULL, **link = &parts;
   const struct view_slot *slot = range->slots;
   while (slot->offset + slot->memory->size <= start) slot++;
@@ -106,12 +106,13 @@ static block *claim_parts(block_store *store, const view *range, size_t start, s
     const chunk *memory = slot->memory;
     uintptr_t from = memory->address + (at - slot->offset);
     block *near = at - slot->offset < memory->free_head ? memory->near_head : memory->near_tail;
+    if (memory->surveyed != device->surveys) near = block_at(device, from);
     while (slot->offset + slot->memory->size < end && slot[1].memory->region == memory->region &&
            slot[1].memory->address == slot->memory->address + slot->memory->size) {
       slot++;
     }
     size_t length = MIN(end, slot->offset + slot->memory->size) - at;
-    block *part = *link = lane_claim_range(store, near, from, from + length);
+    block *part = *link = lane_claim_range(&device->store, near, from, from + length);
     part->state = BLOCK_PART;
     part->lane = &memory->zone->idle;
     part->next = NULL;
@@ -132,20 +133,21 @@ static void observe_move(const weir_pool *pool, const block *whole, bool to_view
   if (to_view) observe_range(pool, WEIR_EVENT_SEGMENT_MAP, whole->address, block_size(whole));
 }
 
-static block *occupy(const request *wanted, view *range, size_t offset) {
-  block_store *store = &wanted->device->store;
-  if (!store_reserve(store, 2 * range->count + 1)) return NULL;
-  size_t start = round_up(range->address + offset, wanted->alignment) - range->address;
-  block *whole = range->occupant = store_take(store);
-  *whole = (block){.address = range->address + start,
-                   .units = units_of(wanted->size),
+static block *occupy(lane *home, view *range, uintptr_t address, size_t size) {
+  weir_pool *pool = home->zone->pool;
+  weir_device *device = pool->device;
+  if (!store_reserve(&device->store, 2 * range->count + 1)) return NULL;
+  size_t start = address - range->address;
+  block *whole = range->occupant = store_take(&device->store);
+  *whole = (block){.address = address,
+                   .units = units_of(size),
                    .state = BLOCK_CLAIMED,
                    .flags = BLOCK_STITCHED | BLOCK_DETOUR,
-                   .parts = claim_parts(store, range, start, start + wanted->size),
+                   .parts = claim_parts(device, range, start, start + size),
                    .view = range,
-                   .lane = wanted->lane};
-  range->last_used = wanted->device->surveys;
-  observe_move(wanted->pool, whole, true);
+                   .lane = home};
+  range->last_used = device->surveys;
+  observe_move(pool, whole, true);
   return whole;
 }
 
@@ -157,9 +159,24 @@ block *stitch_take(const request *wanted) {
     if (!surveyed && survey(wanted) < wanted->span) return NULL;
     surveyed = true;
     size_t offset = find_room(wanted->device, range, wanted->span);
-    if (offset != SIZE_MAX) return occupy(wanted, range, offset);
+    if (offset == SIZE_MAX) continue;
+    uintptr_t address = round_up(range->address + offset, wanted->alignment);
+    return occupy(wanted->lane, range, address, wanted->size);
   }
   return NULL;
+}
+
+block *stitch_again(lane *home, view *range, uintptr_t address, size_t size) {
+  home->zone->pool->device->surveys++; /* what the last one found is out of date */
+  return occupy(home, range, address, size);
+}
+
+block *stitch_whole(const block *part) {
+  for (const view *range = part->lane->zone->pool->views;; range = range->next) {
+    for (const block *own = range->occupant ? range->occupant->parts : NULL; own; own = own->next) {
+      if (own == part) return range->occupant;
+    }
+  }
 }
 
 void stitch_undo(lane *destination, block *whole, uint64_t stamp) {

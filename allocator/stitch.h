@@ -21,6 +21,13 @@ block *stitch_take(const request *wanted);
  * Those may be too few. The caller frees the sequence, which starts zeroed. */
 weir_status stitch_choose(const request *wanted, chunk_sequence *chosen, size_t *found);
 
+/* A claimed block at a given place in a vacant view, whose bytes at home are free. Null if there is
+ * no host memory. */
+block *stitch_again(lane *home, view *range, uintptr_t address, size_t size);
+
+/* The stitched block that a part is lent to. */
+block *stitch_whole(const block *part);
+
 /* Ends a stitched block that is in no list: its parts become free in `destination`. */
 void stitch_undo(lane *destination, block *whole, uint64_t stamp);
 

@@ -42,8 +42,8 @@ static bool is_needed(weir_device *device, stream *record) {
   for (const lane *own = record->all_lanes; own; own = own->next_in_stream) {
     if (own->holders || own->bins.rows) return true;
   }
-  /* Its work may be on other streams' blocks. */
-  return device->settings.handoff == WEIR_HANDOFF_ALL && !stream_settle(device, record, UINT64_MAX);
+  /* Its work may be on a view, or under handoff:all on other streams' blocks. */
+  return !stream_settle(device, record, UINT64_MAX);
 }
 
 /* Programs that make a stream for each task would otherwise pile up records. */

@@ -191,6 +191,7 @@ class Faults : public Weir {
     const Block hole = Get(8 * kMiB, attached_), wall = Get(2 * kMiB, attached_);
     Put(hole);
     const Block moved = Get(24 * kMiB, attached_);
+    EXPECT_TRUE(Stats().num_moves > 0 || Injected());
     TRY(weir_record_stream(gpu, moved, borrowed_));
     Put(Busy(moved, borrowed_));
     Put(wall);

@@ -249,6 +249,10 @@ TEST_F(Threads, SixteenOverFourDevicesRaceWithEverything) {
     }
     for (std::thread &thread : crowd) thread.join();
     Free({mailbox.load()});
+    int64_t moves = 0;
+    for (int index = 0; index < kDevices; index++)
+      moves += StatsOf(Device(WEIR_CUDA, index)).num_moves;
+    EXPECT_EQ(moves > 0, !Holds(settings, "plain"));
     for (weir_device *each = nullptr; (each = weir_device_next(allocator, each));) {
       OK(weir_empty_cache(each));
       EXPECT_GT(StatsOf(each).allocation.all.allocated, 0);

@@ -84,6 +84,7 @@ void Program::SaveAndRestore() {
       if (blocks_[i].pool == pool) FreeAt(i);
     }
   };
+  const int64_t given_back = StatsOf(pool->handle).segment.all.freed;
   free_all();
   Settle(*pool, false);
   for (int turn = 0; turn < 4; turn++) {
@@ -96,7 +97,8 @@ void Program::SaveAndRestore() {
   const weir_status status = weir_pool_restore(pool->handle, layout);
   weir_snapshot_destroy(layout);
   // With no hold on the pool its memory may have left, and a graph may not be known to be over.
-  if (status == WEIR_ERROR_ARGUMENT || status == WEIR_ERROR_BUSY) return;
+  if (status == WEIR_ERROR_ARGUMENT && StatsOf(pool->handle).segment.all.freed > given_back) return;
+  if (status == WEIR_ERROR_BUSY && graphs_about_) return;
   REQUIRE(status == WEIR_OK);
   for (Block &block : saved) {
     block.uses.clear();

@@ -98,7 +98,7 @@ void Program::Step() {
       {20, &Program::Trim},
       {20, &Program::CreatePool},
       {15, &Program::DestroyPool},
-      {15, &Program::SaveAndRestore},
+      {40, &Program::SaveAndRestore},
       {10, &Program::ResetStats},
       {8, &Program::ChangeCapacity},
       {8, &Program::VisitFromThread},
