@@ -285,11 +285,19 @@ void captures_destroy(weir_device *device) {
 
 /* ---- Declared captures ---- */
 
+/* Whoever last used a borrowed stream may not be the thread that is about to capture it. */
+static void doubt_streams(weir_device *device, const weir_device *home) {
+  for (stream *record = device->streams; record; record = record->next) {
+    if (record->home == home) record->vouched = false;
+  }
+}
+
 /* Other devices check this one's gate under their own locks, so pass through those once. */
 static void wait_for_borrowers(weir_device *home) {
   if (!atomic_load(&home->lends_streams)) return;
   for (weir_device *other = home->info.allocator->devices; other; other = other->next) {
     if (other == home || device_enter_backing(other)) continue;
+    doubt_streams(other, home);
     debug_wait(other);
     device_leave_backing(other);
   }
@@ -310,6 +318,7 @@ weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule) {
     pool->declared_holds++;
     pool->open_captures++;
     atomic_fetch_add(&device->declared_captures, 1);
+    doubt_streams(device, device);
     debug_wait(device);
   }
   device_leave_backing(device);

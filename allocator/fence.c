@@ -124,7 +124,8 @@ static bool handle_still_names(stream *user) {
 
 static void fence_borrowed(weir_device *device, stream *user) {
   weir_device *home = user->home;
-  bool callers_own = pthread_equal(user->thread, pthread_self());
+  bool callers_own =
+      (user->vouched || user->thread_bound) && pthread_equal(user->thread, pthread_self());
   weir_stream_traits traits = {0};
   bool described = DRIVER(home, stream_describe, user->handle, &traits) == WEIR_OK;
   /* Captured work runs only in replays, and a hold on the pool covers those. */
@@ -154,6 +155,7 @@ void stream_fence_last(weir_device *device, stream *user) {
   } else {
     if (user->mode == STREAM_ATTACHED) user->horizon = 0; /* as yet, only captured work */
     user->thread = pthread_self();
+    user->vouched = true;
     fence_borrowed(device, user);
   }
   user->mode = STREAM_RETIRED;

@@ -212,12 +212,13 @@ typedef struct search {
   weir_device *device;
   const stream *taker;
   size_t least_bytes;
+  uint64_t latest; /* stamp */
   const block *oldest;
 } search;
 
 static void consider(search *hunt, const block *range) {
   uint64_t stamp = block_stamp(range);
-  if (block_size(range) < hunt->least_bytes) return;
+  if (block_size(range) < hunt->least_bytes || stamp > hunt->latest) return;
   if (hunt->oldest && block_stamp(hunt->oldest) <= stamp) return;
   if (!handoff_blocker(hunt->device, range, hunt->taker)) return;
   users walk = hunt->taker == range->lane->owner ? uses_of(range) : users_of(hunt->device, range);
@@ -247,7 +248,8 @@ static void search_zone(search *hunt, const zone *area) {
 bool handoff_wait_on_stream(zone *area, stream *taker, size_t least_bytes) {
   weir_device *device = area->pool->device;
   if (!device->ordered || !gate_is_open(device)) return false;
-  search hunt = {.device = device, .taker = taker, .least_bytes = least_bytes};
+  search hunt = {
+      .device = device, .taker = taker, .least_bytes = least_bytes, .latest = UINT64_MAX};
   search_zone(&hunt, area);
   if (!hunt.oldest) return false;
   for (stream *user; (user = handoff_blocker(device, hunt.oldest, taker));) {
@@ -257,9 +259,9 @@ bool handoff_wait_on_stream(zone *area, stream *taker, size_t least_bytes) {
   return true;
 }
 
-weir_status handoff_wait_on_host(weir_device *device, const weir_pool *only) {
+weir_status handoff_wait_on_host(weir_device *device, const weir_pool *only, uint64_t latest) {
   if (!gate_is_open(device)) return WEIR_ERROR_BUSY;
-  search hunt = {.device = device};
+  search hunt = {.device = device, .latest = latest};
   stream *released_graph = NULL;
   for (weir_pool *pool = &device->pool; pool; pool = pool->next) {
     if (only && pool != only) continue;

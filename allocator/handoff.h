@@ -29,8 +29,9 @@ void handoff_collect_all(weir_device *device);
 bool handoff_wait_on_stream(zone *area, stream *taker, size_t least_bytes);
 
 /* Waits on the host, with the lock let go, for the oldest unfinished block of `only` or, if that is
- * null, of any pool. WEIR_ERROR_BUSY, with no message, if there is none that it can wait for. */
-weir_status handoff_wait_on_host(weir_device *device, const weir_pool *only);
+ * null, of any pool. WEIR_ERROR_BUSY, with no message, if there is none that it can wait for.
+ * Blocks stamped after `latest` do not count, or a busy thread could keep it waiting for ever. */
+weir_status handoff_wait_on_host(weir_device *device, const weir_pool *only, uint64_t latest);
 
 /* A stream whose use of the block is neither finished nor ordered before `taker`; null if none. */
 stream *handoff_blocker(weir_device *device, const block *range, const stream *taker);

@@ -96,5 +96,6 @@ weir_status weir_record_stream(weir_device *stream_device, void *pointer, void *
   }
   weir_status status = home ? add_use(device, live, home, stream_handle, attached) : WEIR_OK;
   device_leave(device);
+  if (attached && stream_handle) stream_confirm_loan(device, home, stream_handle);
   return status;
 }

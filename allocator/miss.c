@@ -15,6 +15,7 @@
 enum {
   PEAK_PER_PENDING_BOUND = 16, /* the default bound, as a share of peak live bytes */
   SPLITS_BETWEEN_LOOKS = 16,
+  SMALL_BYTES_PER_STREAM = 128 << 10,
   FRUITLESS_CALLBACK_ROUNDS = 3,
   VIEWS_PER_REQUEST = 3 /* other threads may take the holes while a view is being mapped */
 };
@@ -83,6 +84,17 @@ static void look_around(const request *wanted) {
   device->splits_until_look = any_finished ? 0 : SPLITS_BETWEEN_LOOKS;
 }
 
+/* Many streams that all take each other's few small blocks would miss all the time, so each may
+ * have a little of its own first. */
+static bool deserves_own_memory(const request *wanted) {
+  if (wanted->lane->kind != KIND_SMALL) return false;
+  size_t allowance = 0;
+  for (const lane *home = wanted->zone->lanes; home; home = home->next_in_zone) {
+    if (home->owner->mode == STREAM_ATTACHED) allowance += SMALL_BYTES_PER_STREAM;
+  }
+  return wanted->zone->footprint < allowance;
+}
+
 static block *take_elsewhere(const request *wanted) {
   weir_device *device = wanted->device;
   fence_next_round(device);
@@ -101,6 +113,7 @@ typedef struct attempt {
   const request *wanted;
   size_t shortfall; /* of room, if that is why it failed; 0 if the driver refused */
   int views_left;
+  uint64_t latest_stamp; /* that the host will wait for */
 } attempt;
 
 static size_t room_in_pool(const weir_pool *pool) {
@@ -259,7 +272,7 @@ static bool release_elsewhere(const attempt *try, bool own_pool_only) {
 }
 
 /* Takes the cheapest step that might make room. WEIR_ERROR_BUSY if there is none left. */
-static weir_status relieve(const attempt *try) {
+static weir_status relieve(attempt *try) {
   const request *wanted = try->wanted;
   weir_device *device = wanted->device;
   if (is_hopeless(wanted)) return WEIR_ERROR_BUSY;
@@ -268,8 +281,13 @@ static weir_status relieve(const attempt *try) {
   bool would_stitch = try->views_left && stitch_is_allowed(wanted);
   if (release_elsewhere(try, pool_is_full)) return WEIR_OK;
   if (!would_stitch && release(wanted->zone, try->shortfall)) return WEIR_OK;
-  if (wait_on_stream(wanted)) return WEIR_OK;
-  weir_status status = handoff_wait_on_host(device, pool_is_full ? wanted->pool : NULL);
+  if (wait_on_stream(wanted)) {
+    try->latest_stamp = 0; /* what it adopts is stamped anew */
+    return WEIR_OK;
+  }
+  if (!try->latest_stamp) try->latest_stamp = device->epoch;
+  weir_status status =
+      handoff_wait_on_host(device, pool_is_full ? wanted->pool : NULL, try->latest_stamp);
   if (status != WEIR_ERROR_BUSY) return status;
   return release(wanted->zone, try->shortfall) ? WEIR_OK : WEIR_ERROR_BUSY;
 }
@@ -319,7 +337,7 @@ static weir_status serve_once(const request *wanted, block **out) {
   if (device->splits_until_look < 0) look_around(wanted);
   if ((*out = take_cached(wanted))) return WEIR_OK;
   device->peak_held = MAX(device->peak_held, ledger_held_peak(&device->book));
-  if ((*out = take_elsewhere(wanted))) return WEIR_OK;
+  if (!deserves_own_memory(wanted) && (*out = take_elsewhere(wanted))) return WEIR_OK;
 
   lock_release(&device->lock);
   capture_refresh_lenders(device);

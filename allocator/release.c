@@ -140,7 +140,8 @@ weir_status backing_drop_empty_regions(weir_pool *pool) {
 /* ---- Tearing down ---- */
 
 void backing_destroy(weir_device *device) {
-  for (weir_pool *pool = &device->pool; pool; pool = pool->next) views_destroy(pool);
+  views_destroy(&device->pool);
+  for (weir_pool *pool = device->pool.next; pool; pool = pool->next) views_destroy(pool);
   for (const block *stale = device->stale; stale; stale = stale->next) {
     if (stale->flags & BLOCK_ANNOUNCED) {
       callbacks_announce(stale->lane->zone->pool, false, stale->address, block_size(stale));

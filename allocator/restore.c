@@ -145,7 +145,9 @@ static weir_status clear(weir_device *device, const target *goal, block *range, 
   if (range->state != BLOCK_FREE && range->state != BLOCK_PENDING) {
     return weir_fail(WEIR_ERROR_BUSY, "another thread is using the pool");
   }
-  stream *user = handoff_blocker(device, range, goal->seen.record);
+  /* A pending block may reach beyond the target, and that part goes back to its owner. */
+  stream *user =
+      handoff_blocker(device, range, range->state == BLOCK_PENDING ? NULL : goal->seen.record);
   *changed = user || range->state == BLOCK_PENDING;
   if (user) return stream_finish(device, user, block_stamp(range));
   if (*changed) handoff_complete(device, range);

@@ -67,6 +67,7 @@ struct stream {
   bool capturing;  /* attached, and found in a capture that nobody declared */
   bool thread_bound;
   pthread_t thread; /* the last to pass the handle */
+  bool vouched;     /* it did so after the latest capture was declared */
   size_t attachments;
   size_t pins; /* requests in progress, and uses */
 

@@ -91,7 +91,11 @@ static size_t find_room(const weir_device *device, const view *range, size_t spa
     const chunk *memory = slot->memory;
     bool known = memory->surveyed == device->surveys;
     size_t head = known ? memory->free_head : 0;
-    if (slot->offset + head >= start + span) return start;
+    if (slot->offset + head >= start + span) {
+      /* A view may end with the chunk that it begins with, and no byte can serve twice. */
+      bool twice = slot > range->slots && memory == range->slots->memory;
+      return twice && span > slot->offset ? SIZE_MAX : start;
+    }
     if (head < memory->size) start = slot->offset + memory->size - (known ? memory->free_tail : 0);
   }
   return SIZE_MAX;

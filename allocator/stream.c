@@ -122,6 +122,7 @@ static weir_status get_record(weir_device *device, weir_device *home, void *hand
   }
   record->mode = mode;
   record->thread = wanted.thread;
+  record->vouched = true;
   if (mode == STREAM_ATTACHED) record->horizon = UINT64_MAX;
   *out = record;
   return WEIR_OK;
@@ -219,6 +220,12 @@ bool stream_lend(weir_device *home, void *handle) {
   bool attached = stream_attached(home, handle) != NULL;
   device_leave(home);
   return attached;
+}
+
+void stream_confirm_loan(weir_device *device, weir_device *home, void *handle) {
+  if (stream_lend(home, handle) || device_enter(device)) return;
+  retire_records(device, home, handle, STREAM_ATTACHED);
+  device_leave(device);
 }
 
 weir_status weir_stream_attach(weir_device *device, void *stream_handle) {

@@ -54,4 +54,7 @@ weir_status stream_home(weir_device *device, void *handle, weir_device **out);
 /* Notes that another device is about to keep a record of this stream; says if it is attached. */
 bool stream_lend(weir_device *home, void *handle);
 
+/* Retires `device`'s record of an attached stream, if its last retire came before that was made. */
+void stream_confirm_loan(weir_device *device, weir_device *home, void *handle);
+
 #endif

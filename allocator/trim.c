@@ -23,13 +23,14 @@ static weir_status release_finished(weir_device *device, const weir_pool *only, 
 }
 
 static weir_status trim_locked(weir_device *device, const weir_pool *only, size_t keep) {
+  uint64_t began = device->epoch;
   for (bool waited = false;; waited = true) {
     capture_refresh(device); /* a wait may have seen a graph's last replay out */
     if (!gate_is_open(device)) return WEIR_OK;
     TRY(driver_ready(device));
     TRY(release_finished(device, only, keep));
     weir_status status = WEIR_ERROR_BUSY;
-    if (excess_over(device, only, keep)) status = handoff_wait_on_host(device, only);
+    if (excess_over(device, only, keep)) status = handoff_wait_on_host(device, only, began);
     if (status == WEIR_ERROR_BUSY) break;
     if (status) return status;
     if (!waited && !only && !keep) device->book.counters.sync_all_streams++;

@@ -17,7 +17,7 @@ typedef struct weir_pool_options {
   const char *name;     /* for stats and snapshots; copied, up to 63 bytes */
   weir_backing backing; /* AUTO follows the allocator */
   size_t limit;         /* on reserved bytes; 0 means none */
-  bool fixed;           /* chunks never move in or out, so registered memory stays put */
+  bool fixed;           /* no chunk gets a second address, so registered memory suffices */
   bool unsplit;         /* plain backing, and each block is a whole segment */
   /* Optional, and plain backing if set: where segments come from. Null means out of memory. Both
    * are called as weir_mapping_fn is (see weir/sharing.h). */
@@ -66,7 +66,7 @@ typedef struct weir_route {
   { sizeof(weir_route), NULL, NULL, NULL }
 
 /* A pool may have several routes. Where more than one matches, the newest wins. */
-weir_status weir_route_begin(weir_pool *pool, const weir_route *route);
+weir_status weir_route_begin(weir_pool *pool, const weir_route *rule);
 
 /* Ends the pool's newest route that is no capture, once no thread is inside its `matches`. */
 weir_status weir_route_end(weir_pool *pool);
@@ -78,7 +78,7 @@ weir_status weir_route_end(weir_pool *pool);
  * through weir that would invalidate the capture. It also puts a hold on the pool: while any is
  * left, the pool's memory stays mapped, unmoved and unshared. Graphs that never replay at the same
  * time may share a pool. May wait for another thread's unmap to return. */
-weir_status weir_capture_begin(weir_pool *pool, const weir_route *route);
+weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule);
 
 /* Ends the pool's newest capture. Call it after the driver's own end, whether or not that worked.
  * The hold stays. */

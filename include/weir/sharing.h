@@ -36,8 +36,8 @@ typedef struct weir_callbacks {
 #define WEIR_CALLBACKS_INIT \
   { sizeof(weir_callbacks), NULL, NULL, NULL, NULL }
 
-/* Copies `callbacks`, and tells `on_map` of the ranges that are mapped already. */
-weir_status weir_callbacks_add(weir_device *device, const weir_callbacks *callbacks);
+/* Copies `functions`, and tells `on_map` of the ranges that are mapped already. */
+weir_status weir_callbacks_add(weir_device *device, const weir_callbacks *functions);
 
 /* Removes those added with this `user`, after telling `on_unmap` of the ranges still mapped.
  * Returns once no thread is inside them. */

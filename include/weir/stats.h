@@ -36,7 +36,7 @@ typedef struct weir_stats {
   int64_t num_sync_all_streams;              /* times that weir drained every stream */
   int64_t num_device_alloc, num_device_free; /* times that it took or gave back memory */
   /* PyTorch has none of these. Their keys begin with "weir.". */
-  int64_t num_moves; /* chunks moved to another address */
+  int64_t num_moves; /* chunks mapped at a second address */
   int64_t num_stream_waits, num_host_waits;
 } weir_stats;
 

@@ -1,0 +1,100 @@
+// Rare orders of events that random programs seldom reach.
+#include "tests/allocator/fixture.h"
+
+namespace {
+
+using Hazards = Weir;
+
+TEST_F(Hazards, AViewThatBeginsAndEndsWithOneChunkNeverServesItsBytesTwice) {
+  const size_t quarter = kMiB / 4;
+  const Block before = Alloc(17 * quarter), middle = Alloc(5 * quarter),
+              after = Alloc(18 * quarter);
+  Alloc(2 * kMiB);
+  const Block apart = Alloc(2 * kMiB);
+  Alloc(2 * kMiB);
+  OK(weir_set_memory_limit(gpu, Reserved()));
+  Free(before);
+  Free(after);
+  Free(Alloc(35 * quarter));
+  ASSERT_EQ(Stats().num_moves, 6);
+  Free(middle);
+  Free(apart);
+  Alloc(46 * quarter);
+}
+
+TEST_F(Hazards, AViewOutlastsTheWorkOfAStreamWhoseBlocksHaveAllBeenTaken) {
+  void *first = Borrowed(), *second = Attached();
+  const Block signal = Alloc(kKiB);
+  Block holes[2];
+  for (Block &hole : holes) {
+    Alloc(2 * kMiB);
+    hole = Alloc(8 * kMiB, first);
+  }
+  OK(weir_set_memory_limit(gpu, Reserved()));
+  for (const Block &hole : holes) Free(hole);
+  Free(Alloc(16 * kMiB, first));  // maps the view
+  sim_synchronize(0);
+  const Block outside = Alloc(4 * kMiB, second);  // will spoil the view when its chunks go
+  Free(Busy(Alloc(12 * kMiB, first), first));
+  Free(Share(signal, second));  // a fence that is newer than the view's last block
+  Free(outside);
+  sim_finish(0, second);
+  OK(weir_trim(gpu, Reserved()));  // finds `outside` finished
+  Alloc(8 * kMiB, second);         // waits for `first`, and takes all its blocks
+  ASSERT_GT(Stats().num_stream_waits, 0);
+  for (int i = 0; i < 200; i++) Free(Alloc(kKiB, Borrowed()));  // so that records are collected
+  OK(weir_trim(gpu, Reserved() - 2 * kMiB));
+}
+
+TEST_F(Hazards, RestoringOverPartOfAPendingBlockWaitsForItsUses) {
+  weir_pool *pool = Pool();
+  void *owner = Attached(), *user = Attached();
+  Free(Alloc(pool, 8 * kMiB, user));
+  const Block saved_block = Alloc(pool, 2 * kMiB, user);
+  weir_snapshot *saved = nullptr;
+  OK(weir_pool_save(pool, &saved));
+  Free(saved_block);
+  sim_synchronize(0);
+  const Block wide = Alloc(pool, 8 * kMiB, owner);
+  ASSERT_TRUE(wide.Overlaps(saved_block));
+  sim_finish(0, owner);
+  Free(Share(wide, user));
+  OK(weir_pool_restore(pool, saved));
+  weir_snapshot_destroy(saved);
+  EXPECT_TRUE(Alloc(pool, 6 * kMiB, owner).Overlaps(wide));
+}
+
+TEST_F(Hazards, EmptyCacheEndsAlthoughAStreamKeepsReusingItsBlock) {
+  struct Rival {
+    Weir *test;
+    void *stream;
+    int turns;
+  } rival = {this, Attached(), 0};
+  Churn(4 * kMiB, rival.stream);
+  sim_set_hook(
+      [](const char *entry, void *context) {
+        auto *busy = static_cast<Rival *>(context);
+        if (std::string(entry) != "cuEventSynchronize" || ++busy->turns > 100) return;
+        busy->test->Churn(4 * kMiB, busy->stream);
+      },
+      &rival);
+  OK(weir_empty_cache(gpu));
+  sim_set_hook(nullptr, nullptr);
+  EXPECT_EQ(rival.turns, 1);
+}
+
+TEST_F(Hazards, AFreeLeavesAloneAStreamWhoseCaptureMayBeBeginning) {
+  void *stream = Borrowed();
+  const Block block = Alloc(kKiB, stream);
+  weir_pool *pool = Pool();
+  weir_route route = WEIR_ROUTE_INIT;
+  route.stream = stream;
+  OK(weir_capture_begin(pool, &route));
+  const auto touches = [] { return sim_calls("cuStreamGetId") + sim_calls("cuEventRecord"); };
+  const uint64_t before = touches();
+  Free(block);
+  EXPECT_EQ(touches(), before);
+  OK(weir_capture_end(pool));
+}
+
+}  // namespace
