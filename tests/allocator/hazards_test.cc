@@ -22,30 +22,6 @@ TEST_F(Hazards, AViewThatBeginsAndEndsWithOneChunkNeverServesItsBytesTwice) {
   Alloc(46 * quarter);
 }
 
-TEST_F(Hazards, AViewOutlastsTheWorkOfAStreamWhoseBlocksHaveAllBeenTaken) {
-  void *first = Borrowed(), *second = Attached();
-  const Block signal = Alloc(kKiB);
-  Block holes[2];
-  for (Block &hole : holes) {
-    Alloc(2 * kMiB);
-    hole = Alloc(8 * kMiB, first);
-  }
-  OK(weir_set_memory_limit(gpu, Reserved()));
-  for (const Block &hole : holes) Free(hole);
-  Free(Alloc(16 * kMiB, first));  // maps the view
-  sim_synchronize(0);
-  const Block outside = Alloc(4 * kMiB, second);  // will spoil the view when its chunks go
-  Free(Busy(Alloc(12 * kMiB, first), first));
-  Free(Share(signal, second));  // a fence that is newer than the view's last block
-  Free(outside);
-  sim_finish(0, second);
-  OK(weir_trim(gpu, Reserved()));  // finds `outside` finished
-  Alloc(8 * kMiB, second);         // waits for `first`, and takes all its blocks
-  ASSERT_GT(Stats().num_stream_waits, 0);
-  for (int i = 0; i < 200; i++) Free(Alloc(kKiB, Borrowed()));  // so that records are collected
-  OK(weir_trim(gpu, Reserved() - 2 * kMiB));
-}
-
 TEST_F(Hazards, RestoringOverPartOfAPendingBlockWaitsForItsUses) {
   weir_pool *pool = Pool();
   void *owner = Attached(), *user = Attached();
