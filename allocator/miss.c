@@ -15,7 +15,7 @@
 enum {
   PEAK_PER_PENDING_BOUND = 16, /* the default bound, as a share of peak live bytes */
   SPLITS_BETWEEN_LOOKS = 16,
-  SMALL_BYTES_PER_STREAM = 128 << 10,
+  SMALL_BYTES_PER_STREAM = 256 << 10,
   FRUITLESS_CALLBACK_ROUNDS = 3,
   VIEWS_PER_REQUEST = 3 /* other threads may take the holes while a view is being mapped */
 };
