@@ -5,46 +5,51 @@
 #include "allocator/driver.h"
 #include "allocator/observe.h"
 
-/* If the device has the address, returns its block and leaves the device locked. */
-static block *probe(weir_device *device, uintptr_t address) {
+/* If the device has a live block at the address, returns it and leaves the device locked. Free
+ * memory there settles nothing: a view that is being dropped may have lost its addresses already.
+ */
+static block *probe(weir_device *device, uintptr_t address, const weir_device **has_it_free) {
   if (device_detours(device) & DETOUR_FORKED) return NULL;
   lock_acquire(&device->lock);
   block *range = *store_find(&device->store, address);
   if (!range) range = block_at(device, address);
-  if (!range) lock_release(&device->lock);
-  return range;
+  if (range && range->state == BLOCK_LIVE && !(range->flags & BLOCK_CHECKING)) return range;
+  if (range) *has_it_free = device;
+  lock_release(&device->lock);
+  return NULL;
 }
 
-static weir_status judge_pointer(const weir_device *device, const block *range, const void *pointer,
-                                 bool anywhere) {
-  if (range->state != BLOCK_LIVE || range->flags & BLOCK_CHECKING) {
-    return weir_fail(anywhere ? WEIR_ERROR_FOREIGN_POINTER : WEIR_ERROR_DOUBLE_FREE,
-                     "%p is in memory of %s that is already free", pointer, device->label);
+static weir_status explain_absence(const void *pointer, const weir_device *has_it_free,
+                                   bool anywhere) {
+  weir_status status =
+      has_it_free && !anywhere ? WEIR_ERROR_DOUBLE_FREE : WEIR_ERROR_FOREIGN_POINTER;
+  if (has_it_free) {
+    weir_fail(status, "%p is in memory of %s that is already free", pointer, has_it_free->label);
+  } else {
+    weir_fail(status, "%p is not in this allocator's memory", pointer);
   }
-  if (anywhere || range->address == (uintptr_t)pointer) return WEIR_OK;
-  return weir_fail(WEIR_ERROR_INTERIOR_POINTER, "%p is %zu bytes into the block at %p on %s",
-                   pointer, (size_t)((uintptr_t)pointer - range->address),
-                   as_pointer(range->address), device->label);
+  return status;
 }
 
 weir_status lookup_enter(weir_allocator *allocator, const void *pointer, bool anywhere,
                          weir_device **device, block **live) {
   weir_device *_Atomic *hint = lookup_hint(allocator, pointer);
   weir_device *guess = atomic_load_explicit(hint, memory_order_acquire), *holder = guess;
-  block *range = guess ? probe(guess, (uintptr_t)pointer) : NULL;
+  const weir_device *has_it_free = NULL;
+  uintptr_t address = (uintptr_t)pointer;
+  block *range = guess ? probe(guess, address, &has_it_free) : NULL;
   for (weir_device *other = allocator->devices; other && !range; other = other->next) {
-    if (other != guess) range = probe(holder = other, (uintptr_t)pointer);
+    if (other != guess) range = probe(holder = other, address, &has_it_free);
   }
-  if (!range) {
-    weir_fail(WEIR_ERROR_FOREIGN_POINTER, "%p is not in this allocator's memory", pointer);
-    return WEIR_ERROR_FOREIGN_POINTER;
-  }
+  if (!range) return explain_absence(pointer, has_it_free, anywhere);
   if (holder != guess) atomic_store_explicit(hint, holder, memory_order_release);
-  weir_status status = judge_pointer(holder, range, pointer, anywhere);
-  if (status) lock_release(&holder->lock);
   *device = holder;
   *live = range;
-  return status;
+  if (anywhere || range->address == address) return WEIR_OK;
+  weir_fail(WEIR_ERROR_INTERIOR_POINTER, "%p is %zu bytes into the block at %p on %s", pointer,
+            (size_t)(address - range->address), as_pointer(range->address), holder->label);
+  lock_release(&holder->lock);
+  return WEIR_ERROR_INTERIOR_POINTER;
 }
 
 bool lookup_is_blind(weir_allocator *allocator) {
