@@ -96,7 +96,8 @@ WARM void lane_put_newest(block_store *store, lane *home, block *range, uint64_t
     change.count = !is_whole - joins_left - joins_right;
     change.bytes = (is_whole ? (int64_t)freed - hole->units : (int64_t)freed) * (int64_t)UNIT;
   }
-  if (UNLIKELY((left->state == BLOCK_FREE) | (right->state == BLOCK_FREE))) {
+  bool touches_other_lane = (left->state == BLOCK_FREE) | (right->state == BLOCK_FREE);
+  if (UNLIKELY(touches_other_lane & (plain | (home->kind == KIND_LARGE)))) {
     lane_absorb(store, hole, change);
   } else {
     book_split(home, change);
