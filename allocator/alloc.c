@@ -8,6 +8,7 @@
 #include "allocator/lane.h"
 #include "allocator/miss.h"
 #include "allocator/observe.h"
+#include "allocator/reuse.h"
 
 #define LARGEST_ALIGNMENT GIB
 
@@ -141,7 +142,7 @@ WARM void *take_warm(weir_device *device, size_t size, void *handle) {
   block *hole = bins_find(&home->bins, units_of(size), OWN_CLASS_LOOKS);
   if (UNLIKELY(!hole)) hole = bins_find(&home->zone->idle.bins, units_of(size), OWN_CLASS_LOOKS);
   if (UNLIKELY(!hole)) return NULL;
-  if (UNLIKELY(device->pending) && miss_should_look_around(device, hole, size)) return NULL;
+  if (UNLIKELY(device->pending) && reuse_should_look_around(device, hole, size)) return NULL;
   if (UNLIKELY(hole->flags)) return hand_out_plain(device, home, hole, size);
   return hand_out(device, home, hole, size, false);
 }

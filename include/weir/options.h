@@ -31,7 +31,7 @@ typedef enum weir_moves {
 /* Whose work must finish before freed memory leaves its stream. */
 typedef enum weir_handoff {
   WEIR_HANDOFF_OWNER, /* the block's own stream and those recorded for it */
-  WEIR_HANDOFF_ALL    /* every stream seen on the device, as PyTorch programs need */
+  WEIR_HANDOFF_ALL    /* every stream seen on the device; see docs/streams.md */
 } weir_handoff;
 
 enum { WEIR_PATH_MAX = 1024 };
