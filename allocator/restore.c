@@ -41,9 +41,7 @@ static view *view_holding(const weir_pool *pool, const weir_snapshot_block *save
   while (range && saved->address - range->address >= range->size) range = range->next;
   if (!range) return NULL;
   size_t start = saved->address - range->address, end = start + saved->size;
-  bool stays = range->occupant && range->occupant->address == saved->address &&
-               block_size(range->occupant) == saved->size;
-  if (end > range->size || !(range->usable || stays)) return NULL;
+  if (end > range->size || range->doomed) return NULL;
   for (size_t i = 0; i < range->count; i++) {
     const struct view_slot *slot = &range->slots[i];
     if (slot->offset >= end || (i + 1 < range->count && slot[1].offset <= start)) continue;

@@ -136,7 +136,8 @@ typedef struct view {
   block *occupant;    /* live or pending */
   uint64_t stamp;     /* the epoch at which the last one left */
   uint64_t last_used; /* by the count of surveys */
-  bool usable;        /* every chunk is mapped, and may stay so */
+  bool usable;        /* for new blocks: every chunk is mapped */
+  bool doomed;        /* to be dropped once its work is finished */
   size_t mapped, count;
   struct view_slot {
     chunk *memory; /* null where nothing is mapped */

@@ -105,7 +105,7 @@ static size_t find_room(const weir_device *device, const view *range, size_t spa
 static block *claim_parts(weir_device *device, const view *range, size_t start, size_t end) {
   block *parts = NULL, **link = &parts;
   const struct view_slot *slot = range->slots;
-  while (slot->offset + slot->memory->size <= start) slot++;
+  while (slot + 1 < range->slots + range->count && slot[1].offset <= start) slot++;
   for (size_t at = start; at < end; slot++) {
     const chunk *memory = slot->memory;
     uintptr_t from = memory->address + (at - slot->offset);

@@ -73,7 +73,8 @@ weir_status view_create(weir_pool *pool, chunk *const *chunks, size_t count) {
     free(range);
     return status;
   }
-  range->usable = status == WEIR_OK; /* if not, a sweep rolls it back */
+  range->usable = status == WEIR_OK;
+  range->doomed = !range->usable; /* a sweep rolls it back */
   range->last_used = device->surveys;
   range->next = pool->views;
   pool->views = range;
@@ -81,28 +82,30 @@ weir_status view_create(weir_pool *pool, chunk *const *chunks, size_t count) {
   return status;
 }
 
-/* Spoils the least recently used view, if there are too many or they take too many addresses. */
-static void spoil_surplus(const weir_pool *pool) {
+/* Dooms the least recently used view, if there are too many or they take too many addresses. */
+static void doom_surplus(const weir_pool *pool) {
   size_t count = 0, addresses = 0;
   view *oldest = NULL;
   for (view *range = pool->views; range; range = range->next) {
-    if (!range->usable || range->occupant) continue;
+    if (range->doomed || range->occupant) continue;
     count++;
     addresses += range->size;
     if (!oldest || range->last_used <= oldest->last_used) oldest = range;
   }
   bool too_wide = addresses / ADDRESSES_PER_CAPACITY > MAX(pool->device->traits.capacity, 64 * GIB);
-  if (oldest && (count > MOST_VIEWS || too_wide)) oldest->usable = false;
+  if (!oldest || (count <= MOST_VIEWS && !too_wide)) return;
+  oldest->usable = false;
+  oldest->doomed = true;
 }
 
 weir_status views_sweep(weir_pool *pool) {
   weir_device *device = pool->device;
-  spoil_surplus(pool);
+  if (!pool_is_held(pool)) doom_surplus(pool);
   for (view **link = &pool->views; *link && gate_is_open(device) && !pool_is_held(pool);) {
     view *range = *link;
     /* A view does not know which streams its blocks were on, so it waits for them all. */
-    if (range->usable || range->occupant ||
-        (range->mapped && !handoff_all_are_past(device, range->stamp))) {
+    if (range->occupant ||
+        (range->mapped && !(range->doomed && handoff_all_are_past(device, range->stamp)))) {
       link = &range->next;
       continue;
     }
@@ -122,6 +125,7 @@ weir_status views_forget(chunk *memory) {
     for (view_slot *slot = range->slots; slot < range->slots + range->count; slot++) {
       if (slot->memory != memory) continue;
       range->usable = false;
+      range->doomed |= !range->occupant; /* a saved layout may want an occupant back */
       lock_release(&pool->device->lock);
       weir_status status = unmap_slot(pool, range, slot);
       lock_acquire(&pool->device->lock);

@@ -10,7 +10,8 @@
 /* Maps the chunks side by side in a new view. They stay mapped at home as well. */
 weir_status view_create(weir_pool *pool, chunk *const *chunks, size_t count);
 
-/* Drops the views that are spoilt, and the least recently used if there are many. */
+/* Drops the views that are doomed or have no chunk left, and the least recently used if
+ * there are many. */
 weir_status views_sweep(weir_pool *pool);
 
 /* Drops every view's mapping of a chunk whose work is all finished. */

@@ -133,6 +133,18 @@ TEST_F(Views, ASavedLayoutBringsAStitchedBlockBack) {
   }
 }
 
+TEST_F(Views, ASavedLayoutComesBackInAViewThatHasLostOtherChunks) {
+  Free(Stitch());
+  const Block block = Alloc(pool, kHole + kWall, stream);
+  const size_t before = Reserved();
+  OK(weir_pool_trim(pool, 0));
+  ASSERT_LT(Reserved(), before);
+  Save();
+  Free(block);
+  OK(weir_pool_restore(pool, saved));
+  EXPECT_EQ(Claim(block, stream).size, kHole + kWall);
+}
+
 TEST_F(Views, ASavedLayoutTakesItsBytesBackFromAStitchedBlock) {
   const Block plain = Alloc(pool, kHole, stream);
   Save();
