@@ -172,10 +172,23 @@ static weir_status place(weir_pool *pool, const target *goal) {
   return WEIR_OK;
 }
 
+/* Waits come after the frees, so make sure first that none of them will be refused. */
+static weir_status check_can_wait(const weir_device *device) {
+  for (const stream *user = device->streams; user; user = user->next) {
+    if (user->mode == STREAM_ATTACHED || stream_is_past(user, UINT64_MAX)) continue;
+    if (stream_can_finish(user, UINT64_MAX)) continue;
+    return weir_fail(WEIR_ERROR_BUSY,
+                     "an undeclared capture may be open, so stream %p cannot be waited for",
+                     user->handle);
+  }
+  return WEIR_OK;
+}
+
 static weir_status restore(weir_pool *pool, const weir_snapshot *saved, targets *all) {
   weir_device *device = pool->device;
   capture_refresh(device);
   if (!gate_is_open(device)) return weir_fail(WEIR_ERROR_BUSY, "a capture is open on the device");
+  TRY(check_can_wait(device));
   TRY(list_targets(pool, saved, all));
   for (size_t i = 0; i < all->count; i++) {
     if (!is_in_place(device, &all->items[i])) TRY(visit(device, &all->items[i], check_no_graph));

@@ -96,7 +96,7 @@ weir_status weir_pool_save(weir_pool *pool, weir_snapshot **out);
 /* Frees the pool's live blocks and allocates those of `saved` at their old addresses and on their
  * old streams, which must still exist. Contents are untouched. Their memory must not have left the
  * pool, which a hold ensures. No other thread may use the pool meanwhile. May wait for queued
- * work. */
+ * work; if the driver fails then, some blocks are missing until the call is repeated. */
 weir_status weir_pool_restore(weir_pool *pool, const weir_snapshot *saved);
 
 #ifdef __cplusplus

@@ -40,6 +40,25 @@ TEST_F(Hazards, RestoringOverPartOfAPendingBlockWaitsForItsUses) {
   EXPECT_TRUE(Alloc(pool, 6 * kMiB, owner).Overlaps(wide));
 }
 
+TEST_F(Hazards, ARestoreThatCouldNotWaitFreesNothing) {
+  weir_pool *pool = Pool();
+  void *owner = Attached(), *unfenced = Attached(), *captured = Borrowed();
+  const Block first = Alloc(pool, 2 * kMiB, owner);
+  weir_snapshot *saved = nullptr;
+  OK(weir_pool_save(pool, &saved));
+  Free(first);
+  sim_synchronize(0);
+  ASSERT_TRUE(Alloc(pool, 2 * kMiB, unfenced).Overlaps(first));
+  sim_fail("cuEventRecord", 1, 999);
+  OK(weir_stream_retire(gpu, unfenced));
+  ASSERT_TRUE(sim_capture_begin(0, captured, SIM_CAPTURE_RELAXED));
+  Free(Alloc(kKiB, captured));
+  FAILS(weir_pool_restore(pool, saved), BUSY, "capture");
+  EXPECT_EQ(weir_memory_allocated(gpu), 2 * kMiB);
+  sim_graph_destroy(sim_capture_end(0, captured));
+  weir_snapshot_destroy(saved);
+}
+
 TEST_F(Hazards, EmptyCacheEndsAlthoughAStreamKeepsReusingItsBlock) {
   struct Rival {
     Weir *test;
