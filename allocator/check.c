@@ -83,6 +83,7 @@ static weir_status check_region(const region *span, census *count) {
     } else {
       EXPECT(range->lane && range->lane->zone == span->zone, at);
     }
+    EXPECT(!span->zone->pool->options.unsplit || block_fills_region(range), at);
     if (range->state == BLOCK_FREE) TRY(check_free(range));
     if (range->state == BLOCK_LIVE || range->state == BLOCK_PENDING) TRY(check_active(range));
     TRY(check_backing(span, range));

@@ -25,7 +25,9 @@ static weir_status check_mapped(const zone *area, const weir_snapshot_block *sav
   const chunk *first = chunk_at(device, saved->address);
   for (uintptr_t at = saved->address; at < saved->address + saved->size;) {
     const chunk *memory = chunk_at(device, at);
-    if (!memory || memory->region != first->region || memory->zone != area) {
+    /* A new segment may have the old one's address, and an unsplit pool cannot give part of it. */
+    bool splits = memory && area->pool->options.unsplit && memory->size != saved->size;
+    if (!memory || memory->region != first->region || memory->zone != area || splits) {
       weir_fail(WEIR_ERROR_ARGUMENT, "the saved block at %p is no longer in the pool's memory",
                 as_pointer(saved->address));
       return WEIR_ERROR_ARGUMENT;

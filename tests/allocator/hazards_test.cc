@@ -59,6 +59,22 @@ TEST_F(Hazards, ARestoreThatCouldNotWaitFreesNothing) {
   weir_snapshot_destroy(saved);
 }
 
+TEST_F(Hazards, ARestoreNeverSplitsASegmentOfAnUnsplitPool) {
+  weir_pool_options options = WEIR_POOL_OPTIONS_INIT;
+  options.unsplit = true;
+  weir_pool *pool = Pool(options);
+  const Block old = Alloc(pool, 6 * kMiB);
+  weir_snapshot *saved = nullptr;
+  OK(weir_pool_save(pool, &saved));
+  Free(old);
+  OK(weir_pool_trim(pool, 0));
+  const Block longer = Alloc(pool, 8 * kMiB);
+  ASSERT_TRUE(longer.Overlaps(old));
+  Free(longer);
+  FAILS(weir_pool_restore(pool, saved), ARGUMENT, "no longer");
+  weir_snapshot_destroy(saved);
+}
+
 TEST_F(Hazards, EmptyCacheEndsAlthoughAStreamKeepsReusingItsBlock) {
   struct Rival {
     Weir *test;
