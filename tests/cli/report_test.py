@@ -126,4 +126,5 @@ def test_a_page_past_the_limit_says_what_it_leaves_out(open_report):
     page = open_report("".join(rows))
     assert "600,000 largest in area of 650,100 blocks" in page.inner_text("#map-note")
     assert "Allocations\n650,100" in page.inner_text("#figures")
-    assert "live from" in hover(page, "#map", 0.5, 0.7)
+    # Any one point may be a hole.
+    assert any("live from" in hover(page, "#map", 0.5, down / 20) for down in range(2, 18))
