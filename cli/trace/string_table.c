@@ -9,15 +9,26 @@ static uint64_t hash_of(const char *text, size_t length) {
   return hash;
 }
 
+static inline bool holds(const string_table *table, uint32_t index, const char *text,
+                         size_t length) {
+  if (index >= table->starts.count) return false;
+  const size_t start = table->starts.items[index];
+  const size_t end =
+      index + 1 < table->starts.count ? table->starts.items[index + 1] : table->text.count;
+  return end - start == length + 1 && memcmp(table->text.items + start, text, length) == 0;
+}
+
 bool string_table_add(string_table *table, const char *text, size_t length, uint32_t *index) {
   if (!length) text = "";
+  /* Most strings are the same few keys, which need no hashing. */
+  const unsigned sketch =
+      (unsigned)length * 29 + (unsigned char)text[0] * 5U + (unsigned char)text[length / 2];
+  uint32_t *recent = &table->recent[sketch % STRING_TABLE_RECENT];
+  if (holds(table, *index = *recent, text, length)) return true;
   uint64_t hash = hash_of(text, length);
   for (uint32_t found; (found = id_map_get(&table->by_hash, hash)); hash++) {
-    *index = found - 1;
-    const size_t start = table->starts.items[*index];
-    const size_t end = found < table->starts.count ? table->starts.items[found] : table->text.count;
-    if (end - start == length + 1 && memcmp(table->text.items + start, text, length) == 0)
-      return true;
+    *index = *recent = found - 1;
+    if (holds(table, *index, text, length)) return true;
   }
   *index = (uint32_t)table->starts.count;
   if (!ARRAY_RESERVE(table->text, length + 1) || !ARRAY_RESERVE(table->starts, 1) ||

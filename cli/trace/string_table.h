@@ -5,10 +5,13 @@
 #include "cli/trace/id_map.h"
 #include "stats/array.h"
 
+enum { STRING_TABLE_RECENT = 256 };
+
 typedef struct string_table {
   ARRAY_OF(char) text;
   ARRAY_OF(size_t) starts;
   id_map by_hash;
+  uint32_t recent[STRING_TABLE_RECENT]; /* guesses */
 } string_table;
 
 /* False if memory ran out. */
