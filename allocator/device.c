@@ -121,7 +121,14 @@ static weir_status read_traits(const family *kind, int index, weir_device_traits
                      index, granularity);
   }
   if (!traits->capacity) traits->capacity = LONGEST_RANGE;
+  if (!traits->largest_allocation) traits->largest_allocation = SIZE_MAX;
+  traits->largest_allocation -= traits->largest_allocation % UNIT;
   return WEIR_OK;
+}
+
+/* A block in virtual memory may span any number of chunks. */
+static size_t largest_block(const weir_device_traits *traits) {
+  return traits->granularity ? LONGEST_RANGE : MIN(traits->largest_allocation, LONGEST_RANGE);
 }
 
 static weir_status add_device(weir_allocator *allocator, family *kind, int index,
@@ -142,7 +149,8 @@ static weir_status add_device(weir_allocator *allocator, family *kind, int index
                                     .name = device->traits.name,
                                     .capacity = traits->capacity,
                                     .alignment = UNIT,
-                                    .host_memory = traits->host_memory};
+                                    .host_memory = traits->host_memory,
+                                    .largest_block = largest_block(traits)};
   bool has_streams = kind->table.stream_describe || kind->type == WEIR_PINNED;
   device->ordered = has_streams && !traits->host_memory;
   device->epoch = 1;

@@ -153,7 +153,7 @@ static weir_status serve_once(const request *wanted, block **out) {
 
 weir_status miss_serve(const request *wanted, block **out) {
   weir_device *device = wanted->device;
-  if (wanted->span > LONGEST_RANGE) return fail(wanted);
+  if (wanted->span > device->info.largest_block) return fail(wanted);
   size_t nearest = SIZE_MAX;
   for (int fruitless = 0;; fruitless++) {
     weir_status status = serve_once(wanted, out);

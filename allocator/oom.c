@@ -25,7 +25,12 @@ static void add_obstacles(text_buffer *message, const request *wanted) {
     text_append(message, " The pool has reserved %.2f MiB of its limit of %.2f MiB.",
                 in_mib(pool_footprint(own)), in_mib(own->options.limit));
   }
-  if (wanted->span > LONGEST_RANGE) text_append(message, " No block can be longer than 1 TiB.");
+  if (wanted->span > LONGEST_RANGE) {
+    text_append(message, " No block can be longer than 1 TiB.");
+  } else if (wanted->span > device->info.largest_block) {
+    text_append(message, " The device's largest allocation is %.2f MiB.",
+                in_mib(device->info.largest_block));
+  }
   if (!gate_is_open(device)) {
     text_append(message, " A capture is open, so nothing could be reclaimed.");
   }

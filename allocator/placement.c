@@ -44,7 +44,8 @@ size_t placement_segment_size(const request *wanted, size_t room) {
   size_t padding = wanted->device->pad_segments ? UNIT : 0;
   size_t least = round_up(wanted->span + padding, SEGMENT_UNIT);
   size_t step = growth_step(wanted->zone, SEGMENT_UNIT);
-  return step > least && step <= room && !wanted->pool->options.unsplit ? step : least;
+  size_t size = step > least && step <= room && !wanted->pool->options.unsplit ? step : least;
+  return MAX(wanted->span + padding, MIN(size, wanted->device->traits.largest_allocation));
 }
 
 bool placement_prefers_growth(const request *wanted, size_t bytes, size_t room) {

@@ -24,9 +24,10 @@ weir_status weir_fail(weir_status status, const char *format, ...)
 typedef struct weir_device_traits {
   char name[128];
   size_t capacity;
-  size_t alignment;   /* of what `allocate` gives: a power of two, at least 64 */
-  size_t granularity; /* of chunks: a power of two, or 0 without virtual memory */
-  bool host_memory;   /* the CPU uses it directly, so stream order does not protect it */
+  size_t alignment;          /* of what `allocate` gives: a power of two, at least 64 */
+  size_t granularity;        /* of chunks: a power of two, or 0 without virtual memory */
+  bool host_memory;          /* the CPU uses it directly, so stream order does not protect it */
+  size_t largest_allocation; /* that `allocate` can give; 0 if only the capacity limits it */
 } weir_device_traits;
 
 typedef struct weir_stream_traits {

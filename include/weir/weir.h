@@ -86,8 +86,9 @@ typedef struct weir_device_info {
   const char *label; /* "cuda:0", "host:0", "pinned:0" */
   const char *name;  /* the driver's name for the hardware */
   size_t capacity;
-  size_t alignment; /* that every block has */
-  bool host_memory; /* the CPU can read and write it directly */
+  size_t alignment;     /* that every block has */
+  bool host_memory;     /* the CPU can read and write it directly */
+  size_t largest_block; /* a longer one is refused, however much memory is free */
 } weir_device_info;
 
 /* Lives as long as the device. Null for a null device. */

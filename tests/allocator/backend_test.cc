@@ -11,7 +11,7 @@ constexpr int kToyType = 13;
 // Addresses with nothing behind them, aligned no better than a back end must.
 struct Toy {
   uintptr_t next = (uintptr_t{1} << 40) + 64;
-  size_t held = 0;
+  size_t held = 0, largest = 0;
   bool repeats_addresses = false, destroyed = false;
 };
 
@@ -22,7 +22,8 @@ weir_backend ToyTable() {
   table.struct_size = sizeof table;
   table.name = "toy";
   table.count = [](void *, int *out) { return *out = 1, WEIR_OK; };
-  table.describe = [](void *, int, weir_device_traits *out) {
+  table.describe = [](void *toy, int, weir_device_traits *out) {
+    out->largest_allocation = static_cast<Toy *>(toy)->largest;
     std::strcpy(out->name, "A toy");
     out->capacity = kToyCapacity;
     out->alignment = 64;
@@ -30,6 +31,7 @@ weir_backend ToyTable() {
   };
   table.allocate = [](void *context, int, size_t size, void **out) {
     Toy &toy = *static_cast<Toy *>(context);
+    EXPECT_TRUE(!toy.largest || size <= toy.largest) << size;
     if (toy.held + size > kToyCapacity) return weir_fail(WEIR_ERROR_OUT_OF_MEMORY, "it is full");
     *out = reinterpret_cast<void *>(toy.next);
     toy.next += toy.repeats_addresses ? 0 : size;
@@ -84,6 +86,16 @@ TEST_F(CustomBackend, HasItsCacheGivenBackBeforeARequestFails) {
   Free(Alloc(30 * kMiB, nullptr, device));
   Alloc(50 * kMiB, nullptr, device);
   FAILS(Ask(30 * kMiB, nullptr, device), OUT_OF_MEMORY, "toy:0 is out of memory");
+}
+
+TEST_F(CustomBackend, IsNeverAskedForMoreThanItsLargestAllocation) {
+  toy.next = kGiB;
+  toy.largest = 5 * kMiB + 100;
+  weir_device *device = Register();
+  EXPECT_EQ(weir_device_describe(device)->largest_block, 5 * kMiB);
+  Free(Alloc(5 * kMiB, nullptr, device));
+  FAILS(Ask(5 * kMiB + 1, nullptr, device), OUT_OF_MEMORY, "largest allocation is 5.00 MiB");
+  EXPECT_EQ(toy.held, 5 * kMiB);
 }
 
 TEST_F(CustomBackend, HasItsErrorsPassedOn) {
