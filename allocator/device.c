@@ -8,91 +8,9 @@
 #include "allocator/capture.h"
 #include "allocator/debug.h"
 #include "allocator/driver.h"
+#include "allocator/family.h"
 #include "allocator/pool.h"
 #include "allocator/process.h"
-
-/* ---- Back ends ---- */
-
-static family *find_family(weir_allocator *allocator, int type) {
-  family *kind = allocator->families;
-  while (kind && kind->type != type) kind = kind->next;
-  return kind;
-}
-
-static weir_status check_table(const weir_backend *t) {
-  int streams = !!t->stream_describe + !!t->stream_id + !!t->stream_query + !!t->stream_wait +
-                !!t->event_create + !!t->event_record + !!t->event_query + !!t->event_destroy +
-                !!t->event_synchronize + !!t->stream_synchronize + !!t->device_synchronize;
-  int virtual = !!t->reserve + !!t->unreserve + !!t->chunk_create + !!t->chunk_release + !!t->map +
-                !!t->grant + !!t->unmap;
-  int ipc = !!t->ipc_export + !!t->ipc_open + !!t->ipc_close;
-  const char *missing = NULL;
-  if (!t->name || !t->count || !t->describe || !t->allocate || !t->deallocate || !t->copy ||
-      !t->fill) {
-    missing = "a required entry";
-  }
-  if (streams && streams != 11) missing = "some of the stream and event functions";
-  if (virtual && virtual != 7) missing = "some of the virtual memory functions";
-  if (ipc && ipc != 3) missing = "some of the ipc functions";
-  if (!t->push != !t->pop) missing = "one of push and pop";
-  return missing ? weir_fail(WEIR_ERROR_ARGUMENT, "the back end lacks %s", missing) : WEIR_OK;
-}
-
-static weir_status add_family(weir_allocator *allocator, int type, const weir_backend *table,
-                              void *context) {
-  if (find_family(allocator, type)) {
-    return weir_fail(WEIR_ERROR_BUSY, "device type %d has a back end already", type);
-  }
-  family *kind = calloc(1, sizeof *kind);
-  if (!kind) return no_host_memory();
-  kind->type = type;
-  snprintf(kind->name, sizeof kind->name, "%s", table->name);
-  kind->table = *table;
-  kind->context = context;
-  kind->count = -1;
-  kind->next = allocator->families;
-  allocator->families = kind;
-  return WEIR_OK;
-}
-
-weir_status weir_backend_register(weir_allocator *allocator, int type, const weir_backend *backend,
-                                  void *context) {
-  REQUIRE(allocator && type >= 0 && backend && HAS_FIELDS(backend, weir_backend, ipc_close));
-  weir_backend table = {.struct_size = sizeof table};
-  copy_sized(&table, backend);
-  TRY(check_table(&table));
-  pthread_mutex_lock(&allocator->mutex);
-  weir_status status = add_family(allocator, type, &table, context);
-  pthread_mutex_unlock(&allocator->mutex);
-  return status;
-}
-
-/* No lock is held while a driver loads, so two threads may both ask it. */
-static weir_status load_family(weir_allocator *allocator, int type, family **out) {
-  family *kind = *out = find_family(allocator, type);
-  if (!kind) {
-    weir_fail(WEIR_ERROR_BAD_DEVICE, "device type %d has no back end", type);
-    return WEIR_ERROR_BAD_DEVICE;
-  }
-  if (kind->forked) return process_forked_error(kind->name);
-  if (kind->count >= 0) return WEIR_OK;
-  TRY(process_check_running(kind));
-  kind->probed = true;
-  int count = 0;
-  TRY(kind->table.count(kind->context, &count));
-  if (type != WEIR_HOST) process_watch_exit();
-  kind->count = MAX(0, MIN(count, MAX_DEVICES));
-  return WEIR_OK;
-}
-
-weir_status weir_device_count(weir_allocator *allocator, int type, int *out) {
-  REQUIRE(allocator && out);
-  *out = 0;
-  family *kind = NULL;
-  TRY(load_family(allocator, type, &kind));
-  *out = kind->count;
-  return WEIR_OK;
-}
 
 /* ---- Devices ---- */
 
@@ -174,7 +92,7 @@ weir_status weir_device_get(weir_allocator *allocator, int type, int index, weir
   REQUIRE(allocator && out);
   *out = NULL;
   family *kind = NULL;
-  TRY(load_family(allocator, type, &kind));
+  TRY(family_load(allocator, type, index, &kind));
   int count = kind->count;
   if (index < 0 || index >= count) {
     weir_fail(WEIR_ERROR_BAD_DEVICE, "there is no %s:%d, only %d device%s of that type", kind->name,
@@ -190,6 +108,15 @@ weir_status weir_device_get(weir_allocator *allocator, int type, int index, weir
   pthread_mutex_unlock(&allocator->mutex);
   *out = kind->devices[index];
   return status;
+}
+
+weir_status weir_device_find(weir_allocator *allocator, const char *name, weir_device **out) {
+  REQUIRE(allocator && name && out);
+  *out = NULL;
+  int type = 0, index = 0;
+  TRY(family_parse_name(allocator, name, &type, &index));
+  return index < 0 ? weir_device_current(allocator, type, out)
+                   : weir_device_get(allocator, type, index, out);
 }
 
 weir_device *weir_device_next(weir_allocator *allocator, const weir_device *previous) {

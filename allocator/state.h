@@ -208,6 +208,7 @@ typedef struct family {
   atomic_bool probed; /* its driver may be loaded */
   atomic_int count;   /* -1 until known */
   bool forked;
+  bool replaceable; /* until it is probed */
   weir_device *_Atomic devices[MAX_DEVICES];
 } family;
 

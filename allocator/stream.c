@@ -258,3 +258,39 @@ weir_status weir_stream_retire(weir_device *device, void *stream_handle) {
   }
   return WEIR_OK;
 }
+
+/* ---- Creating and destroying ---- */
+
+weir_status weir_stream_create(weir_device *device, void **out) {
+  REQUIRE(device && out);
+  *out = NULL;
+  if (!BACKEND(device)->stream_describe) return WEIR_OK;
+  if (!BACKEND(device)->stream_create) {
+    return weir_fail(WEIR_ERROR_UNSUPPORTED, "%s cannot create streams", device->label);
+  }
+  void *handle = NULL;
+  TRY(DRIVER(device, stream_create, &handle));
+  saved_error error = error_save(weir_stream_attach(device, handle));
+  if (!error.status) {
+    *out = handle;
+    return WEIR_OK;
+  }
+  INSIST(DRIVER(device, stream_destroy, handle));
+  return error_restore(&error);
+}
+
+weir_status weir_stream_destroy(weir_device *device, void *stream_handle) {
+  REQUIRE(device && (!stream_handle || BACKEND(device)->stream_destroy));
+  if (!stream_handle) return WEIR_OK;
+  weir_stream_traits traits = {0};
+  TRY(DRIVER(device, stream_describe, stream_handle, &traits));
+  REQUIRE(!traits.is_default && !traits.thread_bound);
+  TRY(check_home(device, stream_handle));
+  TRY(device_enter(device));
+  const stream *record = device->ordered ? stream_attached(device, stream_handle) : NULL;
+  size_t attachments = record ? record->attachments : 0;
+  device_leave(device);
+  /* One more retire than attaches covers the blocks for which it was only borrowed. */
+  for (size_t i = 0; i <= attachments; i++) TRY(weir_stream_retire(device, stream_handle));
+  return DRIVER(device, stream_destroy, stream_handle);
+}

@@ -85,6 +85,20 @@ weir_status weir_stream_wait_for(weir_device *device, void *stream_handle,
   return status;
 }
 
+weir_status weir_block_buffer(weir_allocator *allocator, const void *pointer, void **handle,
+                              size_t *offset) {
+  REQUIRE(handle && offset);
+  weir_block_info live = WEIR_BLOCK_INFO_INIT;
+  TRY(weir_block_find(allocator, pointer, &live));
+  if (!BACKEND(live.device)->buffer) {
+    return weir_fail(WEIR_ERROR_UNSUPPORTED, "the memory of %s has addresses, but no handles",
+                     live.device->label);
+  }
+  TRY(DRIVER(live.device, buffer, live.base, live.size, handle, offset));
+  *offset += (uintptr_t)pointer - (uintptr_t)live.base;
+  return WEIR_OK;
+}
+
 weir_status weir_locate(weir_allocator *allocator, const void *pointer, weir_device **out) {
   REQUIRE(allocator && out);
   for (family *kind = allocator->families; kind; kind = kind->next) {

@@ -10,6 +10,7 @@
 enum {
   DEVICE,
   CAPACITY,
+  SCALE_DOWN,
   FINISH,
   CHECK,
   RETRY_FAILED,
@@ -26,12 +27,16 @@ static const struct flag {
   unsigned needs;
   const char *help;
 } FLAGS[FLAG_COUNT] = {
-    [DEVICE] = {"device", "NAME", ACCEPTS_DEVICE, "sim (the default), cuda:N or host"},
+    [DEVICE] = {"device", "NAME", ACCEPTS_DEVICE,
+                "such as cuda:0, opencl:1 or host; sim is the simulated driver"},
     [CAPACITY] = {"capacity", "SIZE", ACCEPTS_CAPACITY,
                   "of each device, such as 24GiB; sim has 80 GiB"},
+    [SCALE_DOWN] = {"scale-down", "N", ACCEPTS_CAPACITY,
+                    "divide every size by N, for a small device"},
     [FINISH] = {"finish", "WHEN", ACCEPTS_FILE,
                 "simulated work finishes when `asked` (the default) or at `steps`"},
-    [CHECK] = {"check", NULL, ACCEPTS_FILE, "have the simulator check every reuse and unmap"},
+    [CHECK] = {"check", NULL, ACCEPTS_FILE,
+               "check every reuse: by the simulator, or on a device by kernels"},
     [RETRY_FAILED] = {"retry-failed", NULL, ACCEPTS_FILE,
                       "also make the requests that failed in the recording"},
     [SAMPLE] = {"sample", NULL, ACCEPTS_FILE, "in place of FILE, a built-in ResNet-50 trace"},
@@ -53,22 +58,26 @@ void arguments_print_help(unsigned accepted) {
   }
 }
 
-static bool parse_device(const char *text, target_settings *settings) {
-  settings->kind = TARGET_CUDA;
-  settings->first_gpu = 0;
-  if (strcasecmp(text, "sim") == 0) {
-    settings->kind = TARGET_SIM;
-  } else if (strcasecmp(text, "host") == 0 || strcasecmp(text, "host:0") == 0) {
-    settings->kind = TARGET_HOST;
-  } else if (strcasecmp(text, "cuda") != 0) {
-    const char *index = strncasecmp(text, "cuda:", 5) == 0 ? text + 5 : "";
-    const size_t digits = strspn(index, "0123456789");
-    if (!digits || digits > 4 || index[digits]) {
-      return console_fail("--device must be sim, cuda:N or host, not '%s'", text);
-    }
-    settings->first_gpu = (int)strtol(index, NULL, 10);
-  }
-  return true;
+/* A device that is well named but absent is no mistake in the command line. */
+static bool parse_device(const char *name, target_settings *settings) {
+  settings->device = strcasecmp(name, "sim") == 0 ? NULL : name;
+  settings->on_host = false;
+  if (!settings->device) return true;
+  weir_allocator *allocator = NULL;
+  weir_device *device = NULL;
+  weir_status status = weir_create(NULL, &allocator);
+  if (!status) status = weir_device_find(allocator, name, &device);
+  if (!status) settings->on_host = weir_device_describe(device)->host_memory;
+  weir_destroy(allocator);
+  return status != WEIR_ERROR_ARGUMENT ||
+         console_fail("--device must be sim or a device, and %s", weir_last_error());
+}
+
+static bool parse_divisor(const char *text, size_t *divisor) {
+  *divisor = text[strspn(text, "0123456789")] ? 0 : strtoull(text, NULL, 10);
+  return (*divisor && *divisor <= UINT32_MAX) ||
+         console_fail("--scale-down must be a whole number from 1 to %u, not '%s'", UINT32_MAX,
+                      text);
 }
 
 /* Through the library's parser, so that a size is spelled as in WEIR_CONF. */
@@ -89,6 +98,7 @@ static bool apply(int flag, const char *value, arguments *out) {
   switch (flag) {
     case DEVICE: return parse_device(value, &out->target);
     case CAPACITY: return parse_capacity(value, &out->target.capacity);
+    case SCALE_DOWN: return parse_divisor(value, &out->scale_down);
     case FINISH:
       out->target.finish_at_steps = strcasecmp(value, "steps") == 0;
       return out->target.finish_at_steps || strcasecmp(value, "asked") == 0 ||
@@ -121,7 +131,6 @@ bool arguments_parse(int argc, char **argv, unsigned accepted, arguments *out) {
         (struct option){FLAGS[flag].name, FLAGS[flag].value ? required_argument : no_argument, NULL,
                         FIRST_FLAG + flag};
   }
-  *out = (arguments){.output = "report.html"};
   bool needs_file = accepted & ACCEPTS_FILE;
   const char *letters = accepted & ACCEPTS_OUTPUT ? ":ho:" : ":h";
   for (int found; (found = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
@@ -137,6 +146,9 @@ bool arguments_parse(int argc, char **argv, unsigned accepted, arguments *out) {
     out->file = argv[optind++];
   }
   if (optind < argc) return console_fail("unexpected argument '%s'", argv[optind]);
-  return out->target.kind == TARGET_SIM || !(out->target.check || out->target.finish_at_steps) ||
-         console_fail("--check and --finish apply to --device sim alone");
+  if (out->target.device && out->target.finish_at_steps) {
+    return console_fail("--finish applies to --device sim alone");
+  }
+  return !(out->target.check && out->target.on_host) ||
+         console_fail("--check needs the simulator or a device that runs kernels");
 }

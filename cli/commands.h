@@ -15,5 +15,6 @@ bool command_replay(const job *work);
 bool command_fit(const job *work);
 bool command_report(const job *work);
 bool command_devices(const job *work);
+bool command_selftest(const job *work);
 
 #endif

@@ -10,7 +10,7 @@ def embed(name, src):
             echo '#include "cli/embedded.h"'
             echo 'static const unsigned char bytes[] = {'
             od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g'
-            echo '};'
-            echo 'const embedded_file %s = {bytes, sizeof bytes};'
+            echo '0};'
+            echo 'const embedded_file %s = {bytes, sizeof bytes - 1};'
         } >$@""" % name,
     )

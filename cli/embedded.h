@@ -9,6 +9,7 @@ typedef struct embedded_file {
   size_t size;
 } embedded_file;
 
+extern const embedded_file embedded_pattern_cl, embedded_pattern_ptx;
 extern const embedded_file embedded_sample, embedded_html, embedded_css, embedded_js;
 
 #endif

@@ -52,6 +52,23 @@ static void warn_of_gaps(const job *work) {
   }
 }
 
+/* Rounds up, so that no block vanishes. */
+static void scale_down(trace *recording, size_t divisor) {
+  uint64_t live[TRACE_MAX_DEVICES] = {0};
+  for (size_t i = 0; i < recording->device_count; i++) {
+    recording->devices[i].peak_live = recording->devices[i].recorded_reserved = 0;
+  }
+  for (size_t i = 0; i < recording->event_count; i++) {
+    trace_event *event = &recording->events[i];
+    if (!event->bytes) continue;
+    event->bytes = (event->bytes - 1) / divisor + 1;
+    const uint32_t device = recording->streams[event->stream].device;
+    uint64_t *peak = &recording->devices[device].peak_live;
+    if (event->op == TRACE_FREE) live[device] -= event->bytes;
+    if (event->op == TRACE_ALLOC && (live[device] += event->bytes) > *peak) *peak = live[device];
+  }
+}
+
 bool load_recording(job *work, bool keep_tags) {
   const char *file = work->arguments.file;
   const trace_options options = {.keep_tags = keep_tags,
@@ -64,5 +81,6 @@ bool load_recording(job *work, bool keep_tags) {
     return console_fail("%s", error);
   }
   warn_of_gaps(work);
+  if (work->arguments.scale_down) scale_down(&work->recording, work->arguments.scale_down);
   return true;
 }

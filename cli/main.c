@@ -7,25 +7,27 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/load.h"
-#include "cli/selftest/selftest.h"
 
 typedef struct command {
   const char *name, *purpose;
   unsigned accepts;
   bool needs_tags;
   bool (*run)(const job *work);
+  const char *default_device; /* null for the simulator */
 } command;
 
 enum { ACCEPTS_REPLAY = ACCEPTS_FILE | ACCEPTS_DEVICE | ACCEPTS_CAPACITY };
 
 static const command COMMANDS[] = {
     {"replay", "Run a recording through the allocator, and print what it reserves",
-     ACCEPTS_REPLAY | ACCEPTS_JSON | ACCEPTS_STATS, false, command_replay},
+     ACCEPTS_REPLAY | ACCEPTS_JSON | ACCEPTS_STATS, false, command_replay, NULL},
     {"fit", "Find the smallest GPU on which a recording completes",
-     ACCEPTS_FILE | ACCEPTS_JSON | ACCEPTS_STATS, false, command_fit},
+     ACCEPTS_FILE | ACCEPTS_JSON | ACCEPTS_STATS, false, command_fit, NULL},
     {"report", "Write a page that shows where a recording's memory goes",
-     ACCEPTS_REPLAY | ACCEPTS_OUTPUT, true, command_report},
-    {"devices", "List this machine's devices", ACCEPTS_JSON, false, command_devices},
+     ACCEPTS_REPLAY | ACCEPTS_OUTPUT, true, command_report, NULL},
+    {"devices", "List this machine's devices", ACCEPTS_JSON, false, command_devices, NULL},
+    {"selftest", "Check weir on a device of this machine, by default cuda:0",
+     ACCEPTS_DEVICE | ACCEPTS_JSON, false, command_selftest, "cuda:0"},
     {0},
 };
 
@@ -41,10 +43,10 @@ static void print_help(FILE *out) {
   }
   fprintf(
       out,
-      "  %-15sCheck weir on this machine's GPU\n\n%s"
+      "\n%s"
       "`weir COMMAND --help` lists a command's options, and `weir --version` gives the version.\n"
       "The exit status is 0 on success, 1 on failure, and 2 for a mistake in the command line.\n",
-      "selftest", ABOUT_FILES);
+      ABOUT_FILES);
 }
 
 static void print_command_help(const command *chosen) {
@@ -61,7 +63,7 @@ static bool read_options(weir_options *options) {
 }
 
 static int run(const command *chosen, int argc, char **argv) {
-  job work = {0};
+  job work = {.arguments = {.output = "report.html", .target.device = chosen->default_device}};
   if (!arguments_parse(argc, argv, chosen->accepts, &work.arguments)) {
     fprintf(stderr, "Try `weir %s --help`.\n", chosen->name);
     return EXIT_USAGE;
@@ -70,7 +72,8 @@ static int run(const command *chosen, int argc, char **argv) {
     print_command_help(chosen);
     return EXIT_SUCCESS;
   }
-  if (!read_options(&work.arguments.target.options)) return EXIT_USAGE;
+  if (chosen->accepts & ACCEPTS_FILE && !read_options(&work.arguments.target.options))
+    return EXIT_USAGE;
   const bool ok =
       (!(chosen->accepts & ACCEPTS_FILE) || load_recording(&work, chosen->needs_tags)) &&
       chosen->run(&work);
@@ -89,7 +92,6 @@ static int dispatch(int argc, char **argv) {
     printf("weir %s\n", weir_version());
     return EXIT_SUCCESS;
   }
-  if (strcmp(name, "selftest") == 0) return selftest_main(argc, argv);
   for (const command *each = COMMANDS; each->name; each++) {
     if (strcmp(name, each->name) == 0) return run(each, argc, argv);
   }

@@ -6,7 +6,6 @@
 #include "cli/console.h"
 #include "cli/workload.h"
 #include "sim/sim.h"
-#include "weir/backend.h"
 #include "weir/snapshot.h"
 
 enum { EVENTS_PER_PROGRESS = 1 << 13 };
@@ -22,13 +21,14 @@ typedef struct replayer {
 } replayer;
 
 static weir_status play_work(replayer *player, const trace_event *event) {
-  return !player->plays_work || workload_play(&player->work, event, player->pointers[event->slot])
-             ? WEIR_OK
-             : weir_fail(WEIR_ERROR_HOST_MEMORY, "not enough host memory");
+  return player->plays_work ? workload_play(&player->work, event, player->pointers[event->slot])
+                            : WEIR_OK;
 }
 
+/* Kernels are left to run behind, across steps too. */
 static weir_status play_step(replayer *player) {
-  const weir_status status = target_synchronize(&player->on);
+  const weir_status status =
+      target_runs_kernels(player->on.settings) ? WEIR_OK : target_synchronize(&player->on);
   if (status) return status;
   player->result->steps++;
   return *player->on.settings->options.trace_file ? weir_trace_step(player->on.allocator) : WEIR_OK;
@@ -75,6 +75,22 @@ static weir_status play(replayer *player) {
   return WEIR_OK;
 }
 
+/* Kernels would take minutes to get as far as the failure, and fill the device on the way. */
+static bool is_too_large(replayer *player) {
+  const target *on = &player->on;
+  for (size_t i = 0; target_runs_kernels(on->settings) && i < on->device_count; i++) {
+    const target_device *device = &on->devices[i];
+    const weir_device_info *info = weir_device_describe(device->handle);
+    if (device->peak_live <= info->capacity) continue;
+    player->result->out_of_memory = true;
+    snprintf(player->result->failure, sizeof player->result->failure,
+             "it holds %s at its peak, and %s has %s. --scale-down N divides every size by N",
+             console_size(device->peak_live).text, info->label, console_size(info->capacity).text);
+    return true;
+  }
+  return false;
+}
+
 static void describe_stop(const trace *recording, replay_result *result) {
   char step[64] = "";
   if (recording->step_count) snprintf(step, sizeof step, ", in step %zu", result->steps + 1);
@@ -97,12 +113,22 @@ static void collect(replayer *player) {
     result->memory_calls +=
         (uint64_t)(device->stats.num_device_alloc + device->stats.num_device_free);
   }
-  if (player->on.settings->kind != TARGET_SIM) return;
+  if (!target_is_simulated(player->on.settings)) return;
   const sim_counters counters = sim_count(SIM_ALL_DEVICES);
   result->memory_calls = counters.memory_calls;
   result->all_calls = counters.calls;
   result->driver_seconds = counters.driver_us / 1e6;
   result->violations = sim_violations();
+}
+
+static void finish_kernels(replayer *player) {
+  replay_result *result = player->result;
+  const weir_status status = kernel_check_finish(&player->work.kernels, &result->bad_words);
+  result->checked_words = player->work.kernels.checked_words;
+  if (*result->failure || (!status && result->checked_words)) return;
+  snprintf(
+      result->failure, sizeof result->failure, "%s",
+      status ? weir_last_error() : "it allocates nothing on a GPU, so no kernel checked anything");
 }
 
 /* Trouble that does not stop the events. An unsafe reuse outranks any other failure. */
@@ -115,6 +141,11 @@ static void look_for_trouble(replayer *player) {
     snprintf(result->failure, sizeof result->failure,
              "the simulator found %" PRIu64 " violations, which is a bug in weir. The first: %s",
              result->violations, sim_first_violation());
+  } else if (result->bad_words) {
+    result->out_of_memory = false;
+    snprintf(result->failure, sizeof result->failure,
+             "kernels found %s bad words: memory was reused while work on it was still queued",
+             console_count(result->bad_words).text);
   } else if (!*result->failure && ((settings->check && weir_check(allocator)) ||
                                    (*settings->options.trace_file && weir_trace_stop(allocator)))) {
     snprintf(result->failure, sizeof result->failure, "%s", weir_last_error());
@@ -130,20 +161,23 @@ bool replay_run(const trace *recording, const target_settings *settings, const r
                      .pointers = calloc(recording->slot_count, sizeof(void *)),
                      .plays_work = settings->check || settings->finish_at_steps};
   const bool ready = target_open(&player.on, settings, recording) &&
-                     console_check_memory(player.pointers && workload_init(&player.work, &player.on,
-                                                                           recording->slot_count));
-  if (ready) {
+                     console_check_memory(player.pointers) &&
+                     console_check_status(workload_init(&player.work, &player.on, recording));
+  if (ready && !is_too_large(&player)) {
     const double start = console_seconds();
     const weir_status status = play(&player);
     out->seconds = console_seconds() - start;
     out->out_of_memory = status == WEIR_ERROR_OUT_OF_MEMORY;
     if (status) describe_stop(recording, out);
+    if (target_runs_kernels(settings)) finish_kernels(&player);
+  }
+  if (ready) {
     collect(&player);
     look_for_trouble(&player);
   }
   console_progress_end();
-  target_close(&player.on);
   workload_destroy(&player.work);
+  target_close(&player.on);
   free(player.pointers);
   return ready;
 }

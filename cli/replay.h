@@ -24,6 +24,8 @@ typedef struct replay_result {
   /* Known on the simulator alone. */
   uint64_t all_calls, violations;
   double driver_seconds;
+  /* Known where kernels make the check. */
+  uint64_t checked_words, bad_words;
 } replay_result;
 
 /* What an observer is told after each alloc and free that is not empty. */

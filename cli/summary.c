@@ -5,7 +5,7 @@
 #include "cli/console.h"
 
 const char *summary_target_name(const target_settings *settings) {
-  if (settings->kind != TARGET_SIM) return settings->kind == TARGET_HOST ? "the host" : "the GPU";
+  if (settings->device) return settings->on_host ? "the host" : settings->device;
   return settings->finish_at_steps ? "the simulated driver, with work finishing at steps"
                                    : "the simulated driver";
 }
@@ -52,7 +52,7 @@ static void print_costs(const target_settings *settings, const replay_result *re
     stream_waits += result->devices[i].stats.num_stream_waits;
   }
   printf("\n%-22s%11s  (for memory", "driver calls", console_count(result->memory_calls).text);
-  if (settings->kind == TARGET_SIM) {
+  if (target_is_simulated(settings)) {
     printf("; %s in all, modelled at %.1f ms", console_count(result->all_calls).text,
            result->driver_seconds * 1e3);
   }
@@ -60,7 +60,12 @@ static void print_costs(const target_settings *settings, const replay_result *re
   printf("%-22s%11s  (%" PRId64 " of the host, %" PRId64 " of streams)\n", "waits",
          console_count((uint64_t)(host_waits + stream_waits)).text, host_waits, stream_waits);
   printf("%-22s%8.0f ns\n", "time per operation", nanoseconds_per_operation(result));
-  if (settings->check) printf("%-22s%11" PRIu64 "\n", "safety violations", result->violations);
+  if (target_runs_kernels(settings)) {
+    printf("%-22s%11s  (of %s checked)\n", "bad words", console_count(result->bad_words).text,
+           console_count(result->checked_words).text);
+  } else if (settings->check) {
+    printf("%-22s%11" PRIu64 "\n", "safety violations", result->violations);
+  }
 }
 
 void summary_print_text(const job *work, const replay_result *result, size_t capacity) {
@@ -71,6 +76,7 @@ void summary_print_text(const job *work, const replay_result *result, size_t cap
     printf(", %s blocks live from the start", console_count(recording->earlier_blocks).text);
   }
   printf("\nReplayed on %s", summary_target_name(&work->arguments.target));
+  if (work->arguments.scale_down) printf(", with sizes divided by %zu", work->arguments.scale_down);
   if (capacity) printf(", with a capacity of %s", console_size(capacity).text);
   puts(result->events < recording->event_count ? ", up to the failure" : "");
   for (size_t i = 0; i < result->device_count; i++) print_device(work, &result->devices[i]);
@@ -104,6 +110,7 @@ void summary_print_json(const job *work, const replay_result *result, size_t cap
       ",\"failed_requests\":%zu",
       trace_format_name(recording->format), recording->event_count, boolean(recording->cut_short),
       recording->earlier_blocks, recording->failed_requests);
+  if (work->arguments.scale_down) printf(",\"scale_down\":%zu", work->arguments.scale_down);
   if (capacity) printf(",\"capacity\":%zu", capacity);
   printf(",\"completed\":%s,\"out_of_memory\":%s", boolean(!*result->failure),
          boolean(result->out_of_memory));
@@ -113,11 +120,16 @@ void summary_print_json(const job *work, const replay_result *result, size_t cap
   }
   printf(",\"operations\":%zu,\"ns_per_op\":%.1f,\"driver_calls\":%" PRIu64, result->operations,
          nanoseconds_per_operation(result), result->memory_calls);
-  if (settings->kind == TARGET_SIM) {
+  if (target_is_simulated(settings)) {
     printf(",\"all_driver_calls\":%" PRIu64 ",\"driver_ms\":%.3f", result->all_calls,
            result->driver_seconds * 1e3);
   }
-  if (settings->check) printf(",\"violations\":%" PRIu64, result->violations);
+  if (target_runs_kernels(settings)) {
+    printf(",\"checked_words\":%" PRIu64 ",\"bad_words\":%" PRIu64, result->checked_words,
+           result->bad_words);
+  } else if (settings->check) {
+    printf(",\"violations\":%" PRIu64, result->violations);
+  }
   putchar(',');
   print_device_members(replay_busiest(result));
   fputs(",\"devices\":[", stdout);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "cli/console.h"
-#include "cli/gpu_streams.h"
 #include "sim/sim.h"
 #include "weir/device.h"
 #include "weir/sharing.h"
@@ -32,30 +31,41 @@ static bool start_simulator(const target_settings *settings, const trace *record
 
 static bool create_allocator(target *on, const trace *recording) {
   weir_options options = on->settings->options;
-  if (on->settings->kind == TARGET_SIM) {
+  if (target_is_simulated(on->settings)) {
     if (!start_simulator(on->settings, recording)) return false;
     options.cuda_entry = sim_entry();
   }
-  return console_check_status(weir_create(&options, &on->allocator));
+  const char *name = on->settings->device ? on->settings->device : "cuda:0";
+  return console_check_status(weir_create(&options, &on->allocator)) &&
+         console_check_status(weir_device_find(on->allocator, name, &on->first));
 }
 
 /* ---- Devices ---- */
 
+static weir_status find_stand_in(const target *on, target_device *device, int *next_gpu) {
+  if (on->settings->on_host) return WEIR_OK;
+  if (device->memory != TRACE_GPU) {
+    const int type = device->memory == TRACE_PINNED ? WEIR_PINNED : WEIR_HOST;
+    return weir_device_get(on->allocator, type, 0, &device->handle);
+  }
+  const weir_status status = weir_device_get(on->allocator, weir_device_describe(on->first)->type,
+                                             (*next_gpu)++, &device->handle);
+  device->gpu = device->handle;
+  return status;
+}
+
 /* Finds or adds the device that stands for `recorded`. `*next_gpu` is the first unused GPU. */
 static bool place_device(target *on, const trace_device *recorded, int *next_gpu, size_t *place) {
-  static const int types[] = {
-      [TRACE_GPU] = WEIR_CUDA, [TRACE_HOST] = WEIR_HOST, [TRACE_PINNED] = WEIR_PINNED};
   const target_settings *settings = on->settings;
-  target_device device = {.label = recorded->label,
-                          .memory = settings->kind == TARGET_HOST ? TRACE_HOST : recorded->memory,
-                          .gpu = settings->first_gpu,
+  const bool has_pinned = weir_device_describe(on->first)->type == WEIR_CUDA;
+  const bool as_host = settings->on_host || (recorded->memory == TRACE_PINNED && !has_pinned);
+  target_device device = {.handle = on->first,
+                          .label = recorded->label,
+                          .memory = as_host ? TRACE_HOST : recorded->memory,
+                          .gpu = on->first,
+                          .peak_live = recorded->peak_live,
                           .recorded_reserved = recorded->recorded_reserved};
-  if (device.memory == TRACE_GPU) device.gpu = (*next_gpu)++;
-  if (!console_check_status(weir_device_get(on->allocator, types[device.memory],
-                                            device.memory == TRACE_GPU ? device.gpu : 0,
-                                            &device.handle))) {
-    return false;
-  }
+  if (!console_check_status(find_stand_in(on, &device, next_gpu))) return false;
   for (*place = 0; *place < on->device_count; ++*place) {
     target_device *shared = &on->devices[*place];
     if (shared->handle != device.handle) continue;
@@ -64,8 +74,7 @@ static bool place_device(target *on, const trace_device *recorded, int *next_gpu
     return true;
   }
   on->devices[on->device_count++] = device;
-  const bool limited = settings->kind == TARGET_HOST ||
-                       (settings->kind == TARGET_CUDA && device.memory == TRACE_GPU);
+  const bool limited = settings->on_host || (settings->device && device.memory == TRACE_GPU);
   return !limited || !settings->capacity ||
          console_check_status(weir_set_memory_limit(device.handle, settings->capacity));
 }
@@ -79,7 +88,7 @@ static bool place_devices(target *on, const trace *recording, size_t *place_of) 
   size_t order[TRACE_MAX_DEVICES];
   for (size_t i = 0; i < recording->device_count; i++) order[i] = i;
   qsort_r(order, recording->device_count, sizeof *order, compare_labels, (void *)recording);
-  int next_gpu = on->settings->first_gpu;
+  int next_gpu = weir_device_describe(on->first)->index;
   for (size_t i = 0; i < recording->device_count; i++) {
     if (!place_device(on, &recording->devices[order[i]], &next_gpu, &place_of[order[i]])) {
       return false;
@@ -102,16 +111,12 @@ static bool make_peers(target *on) {
 /* ---- Streams ---- */
 
 static bool open_stream(target *on, target_stream *stream) {
-  const target_device *device = &on->devices[stream->device];
-  weir_device *gpu;
-  if (!console_check_status(weir_device_get(on->allocator, WEIR_CUDA, device->gpu, &gpu))) {
-    return false;
+  weir_device *gpu = on->devices[stream->device].gpu;
+  if (!target_is_simulated(on->settings)) {
+    return console_check_status(weir_stream_create(gpu, &stream->handle));
   }
-  if (on->settings->kind == TARGET_SIM) {
-    stream->handle = sim_stream_create(device->gpu);
-  } else if (!gpu_stream_create(gpu, &stream->handle)) {
-    return false;
-  }
+  /* The program's own calls are left out of the simulator's counts. */
+  stream->handle = sim_stream_create(weir_device_describe(gpu)->index);
   return console_check_status(weir_stream_attach(gpu, stream->handle));
 }
 
@@ -119,7 +124,7 @@ bool target_open(target *on, const target_settings *settings, const trace *recor
   *on = (target){.settings = settings};
   size_t place_of[TRACE_MAX_DEVICES];
   if (!create_allocator(on, recording) || !place_devices(on, recording, place_of) ||
-      (settings->check && !make_peers(on))) {
+      (settings->check && target_is_simulated(settings) && !make_peers(on))) {
     return false;
   }
   on->streams = calloc(recording->stream_count, sizeof *on->streams);
@@ -134,16 +139,22 @@ bool target_open(target *on, const target_settings *settings, const trace *recor
   return true;
 }
 
-/* The streams need no more: they end with their context, or at the simulator's next reset. */
+/* The simulator's streams end at its next reset. */
 void target_close(target *on) {
+  for (size_t i = 0; !target_is_simulated(on->settings) && i < on->stream_count; i++) {
+    weir_stream_destroy(on->devices[on->streams[i].device].gpu, on->streams[i].handle);
+  }
   weir_destroy(on->allocator);
   free(on->streams);
 }
 
 weir_status target_synchronize(target *on) {
-  if (on->settings->kind == TARGET_SIM) sim_synchronize(SIM_ALL_DEVICES);
+  if (target_is_simulated(on->settings)) {
+    sim_synchronize(SIM_ALL_DEVICES);
+    return WEIR_OK;
+  }
   weir_status status = WEIR_OK;
-  for (size_t i = 0; on->settings->kind == TARGET_CUDA && !status && i < on->stream_count; i++) {
+  for (size_t i = 0; !status && i < on->stream_count; i++) {
     const target_device *device = &on->devices[on->streams[i].device];
     if (device->memory != TRACE_GPU) continue;
     status = weir_stream_synchronize(device->handle, on->streams[i].handle);

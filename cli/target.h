@@ -6,11 +6,11 @@
 #include "cli/trace/trace.h"
 #include "weir/options.h"
 
-typedef enum target_kind { TARGET_SIM, TARGET_CUDA, TARGET_HOST } target_kind;
-
 typedef struct target_settings {
-  target_kind kind;
-  int first_gpu;   /* that TARGET_CUDA uses; the recording's other GPUs take the next ones */
+  /* Null for the simulator. It stands for the recording's first GPU, and the devices after it for
+   * the others. */
+  const char *device;
+  bool on_host;    /* it is host memory, and so stands for all of the recording's devices */
   size_t capacity; /* 0 leaves each device's own */
   bool finish_at_steps, check;
   weir_options options;
@@ -20,8 +20,8 @@ typedef struct target_device {
   weir_device *handle;
   const char *label; /* the recording's, unless several of its devices share this one */
   trace_memory memory;
-  int gpu; /* the index of the CUDA device that runs its streams */
-  uint64_t recorded_reserved;
+  weir_device *gpu; /* that runs its streams */
+  uint64_t peak_live, recorded_reserved;
 } target_device;
 
 typedef struct target_stream {
@@ -32,11 +32,21 @@ typedef struct target_stream {
 typedef struct target {
   const target_settings *settings;
   weir_allocator *allocator;
+  weir_device *first;                       /* the one that the settings name */
   target_device devices[TRACE_MAX_DEVICES]; /* in order of their labels */
   size_t device_count;
   target_stream *streams; /* one for each of the recording's */
   size_t stream_count;
 } target;
+
+static inline bool target_is_simulated(const target_settings *settings) {
+  return !settings->device;
+}
+
+/* Whether the check is made by kernels, rather than by the simulator. */
+static inline bool target_runs_kernels(const target_settings *settings) {
+  return settings->check && settings->device;
+}
 
 /* It keeps both pointers. Call target_close whether or not it works. */
 bool target_open(target *on, const target_settings *settings, const trace *recording);

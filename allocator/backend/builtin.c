@@ -7,13 +7,26 @@
 
 #include "allocator/allocator.h"
 
+/* The context is the allocator's from now on, or is destroyed. */
+static weir_status add(weir_allocator *allocator, int type, const weir_backend *table,
+                       void *context) {
+  weir_status status = weir_backend_register(allocator, type, table, context);
+  if (status) table->destroy(context);
+  return status;
+}
+
 static weir_status add_cuda(weir_allocator *allocator, int type, const weir_backend *table,
                             const weir_options *options) {
   void *context = NULL;
   weir_status status = cuda_context_create(options ? options->cuda_entry : NULL, &context);
-  if (!status && (status = weir_backend_register(allocator, type, table, context))) {
-    table->destroy(context);
-  }
+  return status ? status : add(allocator, type, table, context);
+}
+
+static weir_status add_opencl(weir_allocator *allocator) {
+  void *context = NULL;
+  weir_status status = opencl_context_create(&context);
+  if (!status) status = add(allocator, WEIR_OPENCL, &opencl_backend, context);
+  if (!status) allocator_make_replaceable(allocator, WEIR_OPENCL);
   return status;
 }
 
@@ -24,6 +37,7 @@ weir_status weir_create(const weir_options *options, weir_allocator **out) {
   if (!status) status = weir_backend_register(allocator, WEIR_HOST, &host_backend, NULL);
   if (!status) status = add_cuda(allocator, WEIR_CUDA, &cuda_backend, options);
   if (!status) status = add_cuda(allocator, WEIR_PINNED, &pinned_backend, options);
+  if (!status) status = add_opencl(allocator);
   if (status) {
     weir_destroy(allocator);
     return status;

@@ -2,16 +2,14 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include "weir/options.h"
+#include "weir/device.h"
 
-#define STAGING_SIZE MIB(8)
+#define WITNESS_SIZE (12 * BLOCK)
 #define GATE_NANOSECONDS 500000000L
-
-#define RIG_SYMBOL(name, version, need) CUDA_SYMBOL(rig_functions, name, version, need)
-static const cuda_symbol symbols[] = {RIG_FUNCTIONS(RIG_SYMBOL)};
 
 void rig_fail(rig *r, const char *format, ...) {
   if (!rig_ok(r)) return;
@@ -26,122 +24,135 @@ bool rig_check(rig *r, weir_status status) {
   return !status;
 }
 
-bool rig_report(rig *r, FILE *out, const char *name, rig_tally *tally) {
-  if (rig_ok(r)) {
-    tally->passed++;
-    return true;
-  }
-  fprintf(out, "  FAILED  %s: %s\n", name, r->failure);
+void rig_report(rig *r, const char *name) {
+  report_result(r->log, rig_ok(r) ? PASSED : FAILED, name, r->failure);
   r->failure[0] = '\0';
-  tally->failed++;
-  return false;
-}
-
-double rig_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 /* ---- Life ---- */
 
-static void open_lane(rig *r, rig_lane *lane) {
-  void *staging = NULL;
-  DRIVER_MORE(r, StreamCreate, &lane->stream, CU_STREAM_NON_BLOCKING);
-  DRIVER(r, MemHostAlloc, &staging, STAGING_SIZE, 0);
-  lane->staging = staging;
-}
-
-static void close_lane(rig *r, const rig_lane *lane) {
-  if (lane->staging) r->driver.MemFreeHost(lane->staging);
-  if (lane->stream) r->more.StreamDestroy(lane->stream);
-}
-
-void rig_open(rig *r, void (*entry)(void), int index) {
-  *r = (rig){.entry = entry,
-             .index = index,
-             .gate = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false, false}};
-  int count = 0;
-  int virtual_memory = 0;
-  WEIR(r, cuda_driver_load(&r->driver, entry));
-  WEIR(r, cuda_driver_resolve(&r->driver, symbols, COUNT(symbols), &r->more));
-  DRIVER(r, DeviceGetCount, &count);
-  if (index >= count)
-    rig_fail(r, "there is no cuda:%d: the driver sees %d device(s)", index, count);
-  DRIVER_MORE(r, DriverGetVersion, &r->driver_version);
-  DRIVER(r, DeviceGet, &r->handle, index);
-  DRIVER(r, DeviceGetName, r->name, (int)sizeof r->name - 1, r->handle);
-  DRIVER(r, DeviceGetAttribute, &virtual_memory,
-         CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, r->handle);
-  DRIVER(r, DevicePrimaryCtxRetain, &r->context, r->handle);
-  DRIVER(r, CtxPushCurrent, r->context);
-  CUmemAllocationProp properties = rig_chunk_properties(r);
-  if (virtual_memory) {
-    DRIVER(r, MemGetAllocationGranularity, &r->granularity, &properties,
-           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-  }
-  open_lane(r, &r->first);
-  open_lane(r, &r->second);
-}
-
-void rig_close(rig *r) {
-  if (!r->context) return;
-  close_lane(r, &r->first);
-  close_lane(r, &r->second);
-  CUcontext current = NULL;
-  r->driver.CtxGetCurrent(&current);
-  if (current == r->context) r->driver.CtxPopCurrent(&current);
-  r->driver.DevicePrimaryCtxRelease(r->handle);
-}
-
-void rig_create_allocator(rig *r, const char *settings, weir_allocator **allocator,
-                          weir_device **device) {
+void rig_open(rig *r, const char *settings, bool with_kernels) {
+  *r = (rig){.device_name = r->device_name,
+             .cuda_entry = r->cuda_entry,
+             .log = r->log,
+             .cuda = r->cuda,
+             .gate = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false, false},
+             .with_kernels = with_kernels};
   weir_options options;
   WEIR(r, weir_options_init(&options));
   WEIR(r, weir_options_parse(&options, settings));
-  options.cuda_entry = r->entry;
-  WEIR(r, weir_create(&options, allocator));
-  WEIR(r, weir_device_get(*allocator, WEIR_CUDA, r->index, device));
+  options.cuda_entry = r->cuda_entry;
+  WEIR(r, weir_create(&options, &r->allocator));
+  WEIR(r, weir_device_find(r->allocator, r->device_name, &r->device));
+  WEIR(r, kernels_open(r->device, &r->kernels));
+  if (with_kernels) WEIR(r, kernels_load(r->kernels));
+  WEIR(r, weir_stream_create(r->device, &r->first));
+  WEIR(r, weir_stream_create(r->device, &r->second));
+  if (with_kernels) return;
+  weir_pool_options apart = WEIR_POOL_OPTIONS_INIT;
+  apart.backing = WEIR_BACKING_PLAIN;
+  void *witness = NULL;
+  WEIR(r, weir_pool_create(r->device, &apart, &r->witness_pool));
+  WEIR(r, weir_pool_alloc(r->witness_pool, WITNESS_SIZE, 0, NULL, &witness));
+  r->witness = witness;
+}
+
+void rig_close(rig *r) {
+  if (r->device) {
+    rig_settle(r);
+    rig_check(r, weir_free(r->allocator, r->witness));
+    rig_check(r, weir_pool_destroy(r->witness_pool));
+    WEIR(r, weir_check(r->allocator));
+    WEIR(r, weir_empty_cache(r->device));
+    const size_t left = weir_memory_reserved(r->device);
+    if (left) rig_fail(r, "%zu bytes are still reserved after empty_cache", left);
+    rig_check(r, weir_stream_destroy(r->device, r->first));
+    rig_check(r, weir_stream_destroy(r->device, r->second));
+  }
+  kernels_close(r->kernels);
+  weir_destroy(r->allocator);
 }
 
 /* ---- Patterns ---- */
 
-void rig_paint(rig *r, const rig_lane *lane, void *memory, size_t size, unsigned char value) {
-  DRIVER(r, MemsetD8Async, (CUdeviceptr)memory, value, size, lane->stream);
+void rig_paint(rig *r, void *stream, void *memory, size_t size, unsigned char value) {
+  const pattern words = pattern_of_every_word(memory, size, value);
+  WEIR(r, r->with_kernels ? kernels_write(r->kernels, stream, &words)
+                          : weir_fill(r->device, stream, memory, value, size));
 }
 
-static void CUDA_CB compare(void *data) {
-  rig_expectation *expectation = data;
-  const unsigned char *bytes = expectation->bytes;
-  if (bytes[0] != expectation->wanted || memcmp(bytes, bytes + 1, expectation->size - 1) != 0) {
-    while (*bytes == expectation->wanted) bytes++;
-    expectation->found = *bytes;
-    expectation->offset += (size_t)(bytes - expectation->bytes);
-  }
-  expectation->made = true;
-}
-
-void rig_expect(rig *r, const rig_lane *lane, const void *memory, size_t size, unsigned char value,
+void rig_expect(rig *r, void *stream, void *memory, size_t size, unsigned char value,
                 const char *what) {
-  for (size_t offset = 0; offset < size && rig_ok(r); offset += STAGING_SIZE) {
-    if (r->expectation_count == COUNT(r->expectations)) {
-      rig_fail(r, "too many comparisons are queued");
-      return;
-    }
-    size_t piece = size - offset < STAGING_SIZE ? size - offset : STAGING_SIZE;
-    rig_expectation *expectation = &r->expectations[r->expectation_count++];
-    *expectation = (rig_expectation){lane->staging, piece, offset, value, value, what, false};
-    DRIVER(r, MemcpyAsync, (CUdeviceptr)lane->staging, (CUdeviceptr)memory + offset, piece,
-           lane->stream);
-    DRIVER_MORE(r, LaunchHostFunc, lane->stream, compare, expectation);
+  if (r->expectation_count == COUNT(r->expectations) || size > WITNESS_SIZE - r->witnessed) {
+    rig_fail(r, "too many comparisons are queued");
   }
+  const pattern words = pattern_of_every_word(memory, size, value);
+  const weir_copy_shape shape = WEIR_COPY_SHAPE_INIT(size);
+  WEIR(r, r->with_kernels
+              ? kernels_check(r->kernels, stream, &words, r->expectation_count)
+              : weir_copy(r->device, stream, r->witness + r->witnessed, memory, &shape));
+  if (!rig_ok(r)) return;
+  r->expectations[r->expectation_count++] = (rig_expectation){what, size, value};
+  r->witnessed += size;
+}
+
+static void compare_counts(rig *r) {
+  uint32_t bad[KERNEL_COUNTERS] = {0};
+  WEIR(r, kernels_take_counts(r->kernels, bad));
+  for (size_t i = 0; i < r->expectation_count; i++) {
+    if (bad[i]) rig_fail(r, "%s has %u bad words", r->expectations[i].what, bad[i]);
+  }
+}
+
+static void compare_witness(rig *r) {
+  unsigned char *copy = calloc(1, r->witnessed);
+  if (!copy) {
+    rig_fail(r, "not enough host memory");
+    return;
+  }
+  const weir_copy_shape shape = WEIR_COPY_SHAPE_INIT(r->witnessed);
+  WEIR(r, weir_copy(r->device, r->first, copy, r->witness, &shape));
+  WEIR(r, weir_stream_synchronize(r->device, r->first));
+  const unsigned char *seen = copy;
+  for (size_t i = 0; i < r->expectation_count; seen += r->expectations[i++].size) {
+    const rig_expectation *expected = &r->expectations[i];
+    if (seen[0] == expected->wanted && memcmp(seen, seen + 1, expected->size - 1) == 0) continue;
+    size_t at = 0;
+    while (seen[at] == expected->wanted) at++;
+    rig_fail(r, "%s holds 0x%02x at byte %zu, not 0x%02x", expected->what, seen[at], at,
+             expected->wanted);
+  }
+  free(copy);
+}
+
+/* ---- Blocks ---- */
+
+void *rig_painted(rig *r, void *stream, size_t size, unsigned char value) {
+  void *block = NULL;
+  WEIR(r, weir_alloc(r->device, size, stream, &block));
+  rig_paint(r, stream, block, size, value);
+  return block;
+}
+
+void rig_free_after_reading(rig *r, void *stream, void *block, size_t size, unsigned char value,
+                            const char *what) {
+  rig_expect(r, stream, block, size, value, what);
+  WEIR(r, weir_free(r->allocator, block));
+}
+
+void rig_expect_out_of_memory(rig *r, void *stream, size_t size) {
+  if (!rig_ok(r)) return;
+  void *block = NULL;
+  weir_status status = weir_alloc(r->device, size, stream, &block);
+  if (status == WEIR_ERROR_OUT_OF_MEMORY) return;
+  rig_check(r, status);
+  rig_fail(r, "a request for %zu bytes should have run out of memory", size);
 }
 
 /* ---- The gate ---- */
 
-/* cuda.h lets the driver run host functions one at a time, and lets many calls wait for a stream. A
- * gate that held for ever could deadlock on either. */
-static void CUDA_CB wait_at_gate(void *data) {
+/* Many calls may wait for a stream, so a gate that held for ever could deadlock. */
+static void wait_at_gate(void *data) {
   rig_gate *gate = data;
   struct timespec deadline;
   clock_gettime(CLOCK_REALTIME, &deadline);
@@ -167,57 +178,16 @@ static bool set_gate(rig_gate *gate, bool open) {
   return gave_way;
 }
 
-void rig_hold(rig *r, const rig_lane *lane) {
+void rig_hold(rig *r, void *stream) {
   set_gate(&r->gate, false);
-  DRIVER_MORE(r, LaunchHostFunc, lane->stream, wait_at_gate, &r->gate);
+  if (r->kernels) WEIR(r, kernels_call(r->kernels, stream, wait_at_gate, &r->gate));
 }
 
 bool rig_settle(rig *r) {
   bool gave_way = set_gate(&r->gate, true);
-  rig_check(r, CUDA_CALL(&r->driver, StreamSynchronize, r->first.stream));
-  rig_check(r, CUDA_CALL(&r->driver, StreamSynchronize, r->second.stream));
-  for (size_t i = 0; i < r->expectation_count; i++) {
-    const rig_expectation *expectation = &r->expectations[i];
-    if (!expectation->made) {
-      rig_fail(r, "%s was never compared: the driver skipped a host function", expectation->what);
-    } else if (expectation->found != expectation->wanted) {
-      rig_fail(r, "%s holds 0x%02x at byte %zu, not 0x%02x", expectation->what, expectation->found,
-               expectation->offset, expectation->wanted);
-    }
-  }
-  r->expectation_count = 0;
+  rig_check(r, weir_stream_synchronize(r->device, r->first));
+  rig_check(r, weir_stream_synchronize(r->device, r->second));
+  if (rig_ok(r) && r->expectation_count) (r->with_kernels ? compare_counts : compare_witness)(r);
+  r->expectation_count = r->witnessed = 0;
   return gave_way;
-}
-
-/* ---- Virtual memory ---- */
-
-CUmemAllocationProp rig_chunk_properties(const rig *r) {
-  return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                               .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = r->handle}};
-}
-
-CUresult rig_grant(const rig *r, CUdeviceptr address, size_t size) {
-  CUmemAccessDesc access = {rig_chunk_properties(r).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  return r->driver.MemSetAccess(address, size, &access, 1);
-}
-
-rig_range rig_range_create(rig *r, size_t chunk_size) {
-  rig_range range = {.chunk_size = chunk_size};
-  CUmemAllocationProp properties = rig_chunk_properties(r);
-  DRIVER(r, MemAddressReserve, &range.address, 2 * chunk_size, 0, 0, 0);
-  DRIVER(r, MemCreate, &range.chunks[0], chunk_size, &properties, 0);
-  DRIVER(r, MemCreate, &range.chunks[1], chunk_size, &properties, 0);
-  return range;
-}
-
-void rig_range_map(rig *r, const rig_range *range, int place, int chunk) {
-  CUdeviceptr address = range->address + (size_t)place * range->chunk_size;
-  DRIVER(r, MemMap, address, range->chunk_size, 0, range->chunks[chunk], 0);
-  WEIR(r, cuda_check(&r->driver, "cuMemSetAccess", rig_grant(r, address, range->chunk_size)));
-}
-
-void rig_range_destroy(rig *r, const rig_range *range) {
-  DRIVER(r, MemRelease, range->chunks[0]);
-  DRIVER(r, MemRelease, range->chunks[1]);
-  DRIVER(r, MemAddressFree, range->address, 2 * range->chunk_size);
 }

@@ -1,50 +1,26 @@
-/* What the parts of the self-test work with: a device, two streams, and patterns in memory.
+/* What the self-test works with on any device: a fresh allocator, two streams, and patterns in
+ * memory.
  *
- * The first failure is kept, and makes the calls here do nothing until it is cleared, so that a
- * test reads as a plain sequence. */
-#ifndef WEIR_CLI_SELFTEST_RIG_H
-#define WEIR_CLI_SELFTEST_RIG_H
+ * The first failure is kept, and makes the calls here do nothing until it is reported, so that a
+ * check reads as a plain sequence. */
+#ifndef CLI_SELFTEST_RIG_H
+#define CLI_SELFTEST_RIG_H
 
 #include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
 
-#include "allocator/backend/cuda/driver.h"
+#include "cli/kernels/kernels.h"
+#include "cli/selftest/report.h"
+#include "weir/pool.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define MIB(count) ((size_t)(count) << 20)
+#define BLOCK MIB(8)
 
-/* The functions that an application needs and the allocator does not. */
-#define RIG_FUNCTIONS(X)                        \
-  X(DriverGetVersion, 2020, REQUIRED)           \
-  X(GraphDestroy, 10000, REQUIRED)              \
-  X(GraphExecDestroy, 10000, REQUIRED)          \
-  X(GraphInstantiateWithFlags, 11040, REQUIRED) \
-  X(GraphLaunch, 10000, REQUIRED)               \
-  X(LaunchHostFunc, 10000, REQUIRED)            \
-  X(MemGetAddressRange, 3020, OPTIONAL)         \
-  X(StreamBeginCapture, 10010, REQUIRED)        \
-  X(StreamCreate, 2000, REQUIRED)               \
-  X(StreamDestroy, 4000, REQUIRED)              \
-  X(StreamEndCapture, 10000, REQUIRED)
-
-typedef struct rig_functions {
-  RIG_FUNCTIONS(CUDA_FUNCTION_FIELD)
-} rig_functions;
-
-/* A stream, and the pinned memory through which it reads patterns back. */
-typedef struct rig_lane {
-  CUstream stream;
-  unsigned char *staging;
-} rig_lane;
-
-/* A comparison that a host function makes when its stream gets there. */
+/* A comparison that is queued. */
 typedef struct rig_expectation {
-  const unsigned char *bytes;
-  size_t size, offset;
-  unsigned char wanted, found;
   const char *what;
-  atomic_bool made;
+  size_t size;
+  unsigned char wanted;
 } rig_expectation;
 
 /* Holds a stream up, so that its later work is certain to be still queued. */
@@ -56,81 +32,76 @@ typedef struct rig_gate {
 } rig_gate;
 
 typedef struct rig {
-  void (*entry)(void);
-  cuda_driver driver;
-  rig_functions more;
-  int index, driver_version;
-  char name[128];
-  CUdevice handle;
-  CUcontext context;
-  size_t granularity; /* 0 without virtual memory */
-  rig_lane first, second;
-  rig_gate gate;
-  rig_expectation expectations[256];
-  size_t expectation_count;
+  /* Set by whoever starts the test. */
+  const char *device_name;
+  void (*cuda_entry)(void);
+  report *log;
+  struct cuda_rig *cuda; /* on a CUDA device */
+
   char failure[512]; /* empty if there is none */
+  weir_allocator *allocator;
+  weir_device *device;
+  void *first, *second; /* streams, attached */
+  kernels *kernels;     /* null on a device whose streams cannot be held */
+  rig_gate gate;
+
+  /* Kernels write and check the patterns. Otherwise fills write them, and each stream copies what
+   * it sees to the next part of the witness, to be compared later. */
+  bool with_kernels;
+  weir_pool *witness_pool;
+  unsigned char *witness;
+  size_t witnessed;
+  rig_expectation expectations[KERNEL_COUNTERS];
+  size_t expectation_count;
 } rig;
 
-/* Makes the device's primary context current. Close the rig even if this fails. */
-void rig_open(rig *r, void (*entry)(void), int index);
-void rig_close(rig *r);
+/* `settings` are options as text. Close the rig even if this fails. */
+void rig_open(rig *r, const char *settings, bool with_kernels);
 
-/* A new allocator on the rig's driver, and its view of the rig's device. */
-void rig_create_allocator(rig *r, const char *settings, weir_allocator **allocator,
-                          weir_device **device);
+/* Fails the rig if the allocator is not sound and empty. */
+void rig_close(rig *r);
 
 static inline bool rig_ok(const rig *r) { return !r->failure[0]; }
 void rig_fail(rig *r, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Each fails the rig unless the call succeeds. The macros skip the call after a failure. */
+/* Each fails the rig unless the call succeeds. The macro skips the call after a failure. */
 bool rig_check(rig *r, weir_status status);
 #define WEIR(r, call) (void)(rig_ok(r) && rig_check(r, call))
-#define DRIVER(r, name, ...) WEIR(r, CUDA_CALL(&(r)->driver, name, __VA_ARGS__))
-#define DRIVER_MORE(r, name, ...) \
-  WEIR(r, cuda_check(&(r)->driver, "cu" #name, (r)->more.name(__VA_ARGS__)))
 
-/* Queues a fill, and a comparison. `what` names the memory in a failure. */
-void rig_paint(rig *r, const rig_lane *lane, void *memory, size_t size, unsigned char value);
-void rig_expect(rig *r, const rig_lane *lane, const void *memory, size_t size, unsigned char value,
+/* Reports the check that has just ended as passed or failed, and clears the failure. */
+void rig_report(rig *r, const char *name);
+
+/* Queues the writing of a pattern, and a comparison. `what` names the memory in a failure. */
+void rig_paint(rig *r, void *stream, void *memory, size_t size, unsigned char value);
+void rig_expect(rig *r, void *stream, void *memory, size_t size, unsigned char value,
                 const char *what);
 
-/* Holds the lane until rig_settle, or for half a second if something waits for it. */
-void rig_hold(rig *r, const rig_lane *lane);
+/* A new block with a pattern, and its end. */
+void *rig_painted(rig *r, void *stream, size_t size, unsigned char value);
+void rig_free_after_reading(rig *r, void *stream, void *block, size_t size, unsigned char value,
+                            const char *what);
 
-/* Opens the gate, waits for both lanes, and fails the rig if a comparison went wrong. Gives whether
- * the gate had given way. */
+void rig_expect_out_of_memory(rig *r, void *stream, size_t size);
+
+/* Holds the stream until rig_settle, or for half a second if something waits for it. */
+void rig_hold(rig *r, void *stream);
+
+/* Opens the gate, waits for both streams, and fails the rig if a comparison went wrong. Gives
+ * whether the gate had given way. */
 bool rig_settle(rig *r);
 
-/* Virtual memory straight from the driver: a reserved range, and chunks to map into it. */
-CUmemAllocationProp rig_chunk_properties(const rig *r);
-CUresult rig_grant(const rig *r, CUdeviceptr address, size_t size);
+/* ---- Checks ---- */
 
-typedef struct rig_range {
-  CUdeviceptr address;
-  size_t chunk_size;
-  CUmemGenericAllocationHandle chunks[2];
-} rig_range;
+enum { NEEDS_STITCHING = 1, NEEDS_BYTES = 2 /* which only fills and copies set and compare */ };
 
-/* Reserves room for two chunks, and creates them. Unmap them before destroying the range. */
-rig_range rig_range_create(rig *r, size_t chunk_size);
-void rig_range_map(rig *r, const rig_range *range, int place, int chunk);
-void rig_range_destroy(rig *r, const rig_range *range);
+typedef struct rig_case {
+  const char *name; /* null ends a list */
+  void (*run)(rig *r);
+  const char *settings;
+  unsigned needs;
+} rig_case;
 
-/* Seconds on a steady clock. */
-double rig_now(void);
-
-/* ---- The parts. Each reports to `out`, and counts what passed and what failed. ---- */
-
-typedef struct rig_tally {
-  int passed, failed;
-} rig_tally;
-
-/* Counts the test that has just ended, and gives whether it passed. A failure is printed and
- * cleared. */
-bool rig_report(rig *r, FILE *out, const char *name, rig_tally *tally);
-
-void selftest_checks(rig *r, FILE *out, rig_tally *tally);
-void selftest_costs(rig *r, FILE *out, rig_tally *tally);
-void selftest_probes(rig *r, FILE *out, rig_tally *tally);
+/* These use the public API alone. */
+extern const rig_case general_checks[];
 
 #endif

@@ -1,93 +1,109 @@
 #include "cli/selftest/selftest.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "cli/selftest/rig.h"
+#include "cli/selftest/cuda_rig.h"
 #include "sim/sim.h"
 
-static const char usage[] =
-    "usage: weir selftest [--device DEVICE]\n"
-    "\n"
-    "Checks weir on your GPU: writes and verifies patterns through reuse across streams, chunk\n"
-    "moves, graph replay, pinned copies and out-of-memory, probes the driver's undocumented "
-    "rules,\n"
-    "and times its calls. It needs only the driver and about 200 MiB of the device.\n"
-    "\n"
-    "  --device DEVICE  cuda:N (default cuda:0), or sim for the simulated driver\n";
+/* What a first look at the device finds. */
+typedef struct survey {
+  char label[64], name[256];
+  int type, index;
+  bool stitches;
+  char no_kernels[256]; /* the reason; empty if kernels are to be tried */
+} survey;
 
-static void print_device(rig *r, FILE *out) {
-  size_t available = 0;
-  size_t total = 0;
-  DRIVER(r, MemGetInfo, &available, &total);
-  if (!rig_ok(r)) return;
-  fprintf(out, "weir %s on cuda:%d, %s, driver for CUDA %d.%d\n", weir_version(), r->index, r->name,
-          r->driver_version / 1000, r->driver_version % 1000 / 10);
-  fprintf(out, "%zu MiB, of which this context and other programs hold %zu\n", total >> 20,
-          (total - available) >> 20);
+static bool can_stitch(rig *r) {
+  if (weir_device_describe(r->device)->host_memory) return false;
+  weir_pool_options options = WEIR_POOL_OPTIONS_INIT;
+  options.backing = WEIR_BACKING_VIRTUAL;
+  weir_pool *pool = NULL;
+  void *block = NULL;
+  weir_status status = weir_pool_create(r->device, &options, &pool);
+  if (!status) status = weir_pool_alloc(pool, 1, 0, NULL, &block);
+  weir_free(r->allocator, block);
+  weir_pool_destroy(pool);
+  return status != WEIR_ERROR_UNSUPPORTED;
 }
 
-bool selftest_run(void (*entry)(void), int device, FILE *out) {
-  rig r;
-  rig_tally tally = {0};
-  rig_open(&r, entry, device);
-  print_device(&r, out);
+static survey look_at_device(rig *r) {
+  survey found = {0};
+  snprintf(found.label, sizeof found.label, "%s", r->device_name);
+  rig_open(r, "", false);
+  if (rig_ok(r)) {
+    const weir_device_info *info = weir_device_describe(r->device);
+    found = (survey){.type = info->type, .index = info->index, .stitches = can_stitch(r)};
+    snprintf(found.label, sizeof found.label, "%s", info->label);
+    snprintf(found.name, sizeof found.name, "%s", info->name);
+    const bool unsupported = r->kernels && kernels_load(r->kernels) == WEIR_ERROR_UNSUPPORTED;
+    if (unsupported || !r->kernels) {
+      snprintf(found.no_kernels, sizeof found.no_kernels, "%s",
+               unsupported ? weir_last_error() : "the command has none for this device");
+    }
+  }
+  /* Any other failure of the kernels is for their own checks to report. */
+  const bool opened = rig_ok(r);
+  rig_close(r);
+  if (opened) r->failure[0] = '\0';
+  return found;
+}
+
+static void run_checks(rig *r, const survey *device, const rig_case *checks, bool with_kernels) {
+  for (const rig_case *check = checks; check->name; check++) {
+    if (with_kernels && check->needs & NEEDS_BYTES) continue;
+    if (check->needs & NEEDS_STITCHING && !device->stitches) {
+      report_result(r->log, SKIPPED, check->name, "the device cannot map memory twice");
+      continue;
+    }
+    rig_open(r, check->settings, with_kernels);
+    if (rig_ok(r)) check->run(r);
+    rig_close(r);
+    if (!rig_ok(r) && check->needs & NEEDS_STITCHING && !*check->settings) {
+      const size_t used = strlen(r->failure);
+      snprintf(r->failure + used, sizeof r->failure - used,
+               ". If the other checks pass, set WEIR_CONF=moves:never on this machine");
+    }
+    rig_report(r, check->name);
+  }
+}
+
+static void run_parts(rig *r, const survey *device) {
+  run_checks(r, device, general_checks, false);
+  if (r->cuda) run_checks(r, device, cuda_checks, false);
+
+  report_section(r->log, "kernels", "Checks with kernels");
+  const bool has_kernels = !*device->no_kernels;
+  if (!has_kernels) report_result(r->log, SKIPPED, "all", device->no_kernels);
+  if (has_kernels) run_checks(r, device, general_checks, true);
+  if (!r->cuda) return;
+  if (has_kernels) run_checks(r, device, cuda_checks, true);
+
+  cuda_report_costs(r, has_kernels);
+  /* The simulator sees faults that no pattern shows. The probes, next, commit some on purpose. */
+  if (r->cuda_entry == sim_entry() && sim_violations()) {
+    report_result(r->log, FAILED, "the simulator's rules", sim_first_violation());
+  }
+  cuda_report_rules(r);
+}
+
+bool selftest_run(const char *device, void (*cuda_entry)(void), bool json, FILE *out) {
+  report log = {.out = out, .json = json};
+  rig r = {.device_name = device, .cuda_entry = cuda_entry, .log = &log};
+  cuda_rig cuda;
+  survey found = look_at_device(&r);
+  if (rig_ok(&r) && found.type == WEIR_CUDA) {
+    cuda_rig_open(&r, &cuda, found.index);
+    const size_t used = strlen(found.name);
+    snprintf(found.name + used, sizeof found.name - used, json ? "" : ", driver for CUDA %d.%d",
+             cuda.driver_version / 1000, cuda.driver_version % 1000 / 10);
+  }
+  report_begin(&log, found.label, found.name);
+  report_section(&log, "checks", "Checks with fills and copies");
   if (rig_ok(&r)) {
-    selftest_checks(&r, out, &tally);
-    selftest_costs(&r, out, &tally);
-    /* The simulator sees faults that no pattern shows. The probes, next, commit some on purpose. */
-    if (entry == sim_entry() && sim_violations()) {
-      rig_fail(&r, "%s", sim_first_violation());
-      rig_report(&r, out, "the simulator's rules", &tally);
-    }
-    selftest_probes(&r, out, &tally);
+    run_parts(&r, &found);
   } else {
-    rig_report(&r, out, "opening the device", &tally);
+    rig_report(&r, "opening the device");
   }
-  rig_close(&r);
-  fprintf(out, "\n%d passed, %d failed\n", tally.passed, tally.failed);
-  return !tally.failed;
-}
-
-static bool run_simulated(void) {
-  sim_config config = sim_defaults();
-  config.real_memory = true;
-  config.capacity = MIB(1024);
-  sim_reset(&config);
-  return selftest_run(sim_entry(), 0, stdout);
-}
-
-/* The N of "cuda:N", or -1. */
-static int cuda_index(const char *name) {
-  if (strcmp(name, "cuda") == 0) return 0;
-  if (strncmp(name, "cuda:", 5) != 0) return -1;
-  size_t digits = strspn(name + 5, "0123456789");
-  return digits && digits < 4 && !name[5 + digits] ? (int)strtol(name + 5, NULL, 10) : -1;
-}
-
-static int misuse(const char *problem, const char *argument) {
-  fprintf(stderr, "weir selftest: %s '%s'\nTry 'weir selftest --help'.\n", problem, argument);
-  return 2;
-}
-
-int selftest_main(int argc, char **argv) {
-  const char *device = "cuda:0";
-  for (int i = 1; i < argc; i++) {
-    if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
-      fputs(usage, stdout);
-      return 0;
-    }
-    if (strncmp(argv[i], "--device=", 9) == 0) {
-      device = argv[i] + 9;
-    } else if (strcmp(argv[i], "--device") != 0) {
-      return misuse("unknown argument", argv[i]);
-    } else if (++i < argc) {
-      device = argv[i];
-    } else {
-      return misuse("a value must follow", "--device");
-    }
-  }
-  if (strcmp(device, "sim") == 0) return run_simulated() ? 0 : 1;
-  if (cuda_index(device) < 0) return misuse("the device must be cuda:N or sim, not", device);
-  return selftest_run(NULL, cuda_index(device), stdout) ? 0 : 1;
+  cuda_rig_close(r.cuda);
+  return report_end(&log);
 }

@@ -44,7 +44,8 @@ typedef struct weir_backend {
   size_t struct_size;
   const char *name; /* "cuda" */
 
-  /* Required. `count` is called first; neither it nor `describe` may take device memory. */
+  /* Required. `count` is called first, and again for an index past it; neither it nor `describe`
+   * may take device memory. */
   weir_status (*count)(void *context, int *out);
   weir_status (*describe)(void *context, int device, weir_device_traits *out);
   weir_status (*allocate)(void *context, int device, size_t size, void **out);
@@ -105,11 +106,20 @@ typedef struct weir_backend {
   weir_status (*ipc_export)(void *context, int device, void *pointer, unsigned char out[64]);
   weir_status (*ipc_open)(void *context, int device, const unsigned char handle[64], void **out);
   weir_status (*ipc_close)(void *context, int device, void *pointer);
+
+  /* Optional, both or neither, where there are streams. A destroyed stream's work still runs. */
+  weir_status (*stream_create)(void *context, int device, void **out);
+  weir_status (*stream_destroy)(void *context, int device, void *stream);
+
+  /* Optional. The driver's handle for the memory of a whole live block, and where in that the block
+   * starts. The handle may be a segment's, or one for this block alone. */
+  weir_status (*buffer)(void *context, int device, void *block, size_t size, void **handle,
+                        size_t *offset);
 } weir_backend;
 
-/* Adds a device type that the allocator does not have yet; at most 64 of its devices are used. The
- * table is copied. `context` must last until the table's `destroy`, which a failure does not
- * call. */
+/* Adds a device type that the allocator does not have yet, or replaces WEIR_OPENCL before its first
+ * use; at most 64 of its devices are used. The table is copied. `context` must last until the
+ * table's `destroy`, which a failure does not call. */
 weir_status weir_backend_register(weir_allocator *allocator, int type, const weir_backend *backend,
                                   void *context);
 

@@ -24,8 +24,8 @@ typedef struct weir_copy_shape {
 
 /* Queues a copy on a stream of `device`. Each side is host memory or on any device of that type.
  * The stream is recorded for a pinned block of weir's on either side; other blocks that belong to
- * another stream need weir_record_stream. It may block if a side is pageable, and a pageable
- * source can be reused once it returns. */
+ * another stream need weir_record_stream. It may block if a side is pageable or in another OpenCL
+ * context, and a pageable source can be reused once it returns. */
 weir_status weir_copy(weir_device *device, void *stream, void *dst, const void *src,
                       const weir_copy_shape *shape);
 
@@ -40,6 +40,13 @@ weir_status weir_stream_synchronize(weir_device *device, void *stream);
  * devices are of different types. */
 weir_status weir_stream_wait_for(weir_device *device, void *stream, weir_device *other_device,
                                  void *other_stream);
+
+/* For drivers that name memory by a handle and an offset: gives those of the byte at `pointer`,
+ * anywhere in a live block. For OpenCL the handle is a cl_mem. It stays weir's, may serve other
+ * blocks too, and is valid until the block is freed. WEIR_ERROR_UNSUPPORTED on a device whose
+ * driver takes addresses alone. */
+weir_status weir_block_buffer(weir_allocator *allocator, const void *pointer, void **handle,
+                              size_t *offset);
 
 /* Asks the drivers in use where any pointer lives. What none of them knows is the host's. */
 weir_status weir_locate(weir_allocator *allocator, const void *pointer, weir_device **out);

@@ -66,8 +66,12 @@ weir_status weir_default(weir_allocator **out);
 
 /* ---- Devices ---- */
 
-/* Device types. The first two are PyTorch's numbers; weir/backend.h adds others. */
-enum { WEIR_HOST = 0, WEIR_CUDA = 1, WEIR_PINNED = 1000 };
+/* Device types. All but the last are PyTorch's numbers; weir/backend.h adds others. */
+enum { WEIR_HOST = 0, WEIR_CUDA = 1, WEIR_OPENCL = 4, WEIR_PINNED = 1000 };
+
+/* Steps `*type` to the allocator's next device type, from -1, and gives its name, such as "cuda".
+ * Null after the last. Loads no driver. */
+const char *weir_type_next(weir_allocator *allocator, int *type);
 
 /* Lives as long as its allocator. */
 typedef struct weir_device weir_device;
@@ -75,6 +79,10 @@ typedef struct weir_device weir_device;
 /* Both load the type's driver on first use, which can be slow. Neither creates a context. */
 weir_status weir_device_count(weir_allocator *allocator, int type, int *out);
 weir_status weir_device_get(weir_allocator *allocator, int type, int index, weir_device **out);
+
+/* The same by a name in any letter case, such as "opencl:1". A type alone, such as "cuda", means
+ * this thread's current device. Text that names no type or index gives WEIR_ERROR_ARGUMENT. */
+weir_status weir_device_find(weir_allocator *allocator, const char *name, weir_device **out);
 
 /* Steps through the devices that have been looked up so far, from null to null. No driver call. */
 weir_device *weir_device_next(weir_allocator *allocator, const weir_device *previous);
@@ -103,9 +111,10 @@ size_t weir_largest_free_block(weir_device *device);
 
 /* ---- Blocks ----
  *
- * A stream is the back end's own handle, such as a CUstream. Null is the default stream: for CUDA
- * the legacy one, so name the per-thread stream by CU_STREAM_PER_THREAD. The host device ignores
- * streams. The pinned device takes CUDA streams, and treats them as weir_record_stream does.
+ * A stream is the back end's own handle, such as a CUstream or a cl_command_queue. Null is the
+ * default stream: for CUDA the legacy one, so name the per-thread stream by CU_STREAM_PER_THREAD.
+ * The host device ignores streams. The pinned device takes CUDA streams, and treats them as
+ * weir_record_stream does.
  */
 
 /* Gives a block that work queued on `stream` from now on may use. Zero bytes gives null and
@@ -141,6 +150,14 @@ typedef struct weir_block_info {
 weir_status weir_block_find(weir_allocator *allocator, const void *pointer, weir_block_info *out);
 
 /* ---- Streams ---- */
+
+/* A new stream, attached, that waits for no other. Null on a device that has no streams of its own.
+ * The first use of a device can be slow. */
+weir_status weir_stream_create(weir_device *device, void **out);
+
+/* Retires a stream that weir_stream_create gave, however often it is attached, and destroys it. Its
+ * queued work still runs, and its blocks may be freed later. Destroying null succeeds. */
+weir_status weir_stream_destroy(weir_device *device, void *stream);
 
 /* Promises that `stream` exists until the matching weir_stream_retire, which spares weir an event
  * at each free. Calls nest. The default stream is always attached. If the stream is being

@@ -129,6 +129,39 @@ TEST_F(CustomBackend, ThatIsIncompleteOrATwinIsRefused) {
   EXPECT_FALSE(toy.destroyed);
 }
 
+TEST_F(CustomBackend, IsFoundByNameAndListedInOrder) {
+  weir_device *device = Register(), *found = nullptr;
+  for (const char *name : {"toy", "toy:0", "TOY:000"}) {
+    OK(weir_device_find(allocator, name, &found));
+    EXPECT_EQ(found, device);
+  }
+  FAILS(weir_device_find(allocator, "toy:1", &found), BAD_DEVICE, "there is no toy:1");
+  for (const char *name : {"", ":0", "to", "toys", "toy:", "toy:-1", "toy:+0", "toy: 0", "toy:0x",
+                           "toy:0:0", "toy:4294967296", "toy:99999999999999999999999"}) {
+    FAILS(weir_device_find(allocator, name, &found), ARGUMENT, "host, cuda, opencl, toy, pinned");
+  }
+}
+
+TEST_F(CustomBackend, MayStillTakeTheTypeThatOpenClHasSince) {
+  const weir_backend table = ToyTable();
+  OK(weir_backend_register(allocator, WEIR_OPENCL, &table, &toy));
+  EXPECT_STREQ(weir_device_describe(Device(WEIR_OPENCL))->label, "toy:0");
+  weir_device *found = nullptr;
+  FAILS(weir_device_find(allocator, "opencl", &found), ARGUMENT, "host, cuda, toy, pinned");
+  FAILS(weir_backend_register(allocator, WEIR_OPENCL, &table, &toy), BUSY, "already");
+}
+
+TEST_F(CustomBackend, WithNoStreamsOrHandlesSaysSo) {
+  weir_device *device = Register();
+  void *stream = this, *handle = nullptr;
+  size_t offset = 0;
+  OK(weir_stream_create(device, &stream));
+  EXPECT_EQ(stream, nullptr);
+  OK(weir_stream_destroy(device, stream));
+  FAILS(weir_block_buffer(allocator, Alloc(kKiB, nullptr, device), &handle, &offset), UNSUPPORTED,
+        "no handles");
+}
+
 TEST_F(CustomBackend, ThatRepeatsAnAddressFailsTheCheck) {
   toy.next = kGiB;
   toy.repeats_addresses = true;

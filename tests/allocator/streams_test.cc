@@ -46,6 +46,25 @@ TEST_F(Streams, OfEveryKindKeepTheirBlocksUntilFinished) {
   }
 }
 
+TEST_F(Streams, ThatWeirCreatesAreAttachedAndFencedWhenDestroyed) {
+  void *stream = nullptr;
+  OK(weir_stream_create(gpu, &stream));
+  OK(weir_stream_attach(gpu, stream));
+  Churn(kSize, stream);
+  const uint64_t calls = Driver().calls;
+  const Block last = Busy(Alloc(kSize, stream), stream);
+  EXPECT_EQ(Driver().calls, calls);
+  FAILS(weir_stream_destroy(Device(WEIR_CUDA, 1), stream), ARGUMENT, "belongs to cuda:0");
+  OK(weir_stream_destroy(gpu, stream));
+  Free(last);
+  void *heir = nullptr;
+  OK(weir_stream_create(gpu, &heir));
+  ASSERT_EQ(heir, stream);
+  EXPECT_FALSE(Alloc(kSize, heir).Overlaps(last));
+  OK(weir_stream_destroy(gpu, heir));
+  EXPECT_EQ(Driver().streams, 0U);
+}
+
 TEST_F(Streams, BothNamesOfTheDefaultStreamShareACache) {
   const Block first = Churn(kSize, kLegacy);
   EXPECT_TRUE(Alloc(kSize, nullptr).Overlaps(first));

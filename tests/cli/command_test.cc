@@ -83,9 +83,14 @@ TEST(CommandLine, MistakesGiveStatus2AndTheirCause) {
       {"replay a --capacity lots", "not 'lots'"},
       {"replay a --capacity 0", "a size above 0"},
       {"replay a --capacity 1G,debug:true", "not '1G,debug:true'"},
-      {"replay a --device cuda:x", "--device must be sim, cuda:N or host"},
+      {"replay a --device cuda:x", "'cuda:x' is not a device: give one of host, cuda, opencl"},
+      {"selftest --device=cuda:-1", "'cuda:-1' is not a device"},
+      {"selftest --fast", "selftest has no option --fast"},
+      {"replay a --scale-down 0", "a whole number from 1"},
+      {"replay a --scale-down 1.5", "not '1.5'"},
+      {"replay a --device cuda --finish steps", "applies to --device sim alone"},
       {"replay a --finish never", "--finish must be asked or steps"},
-      {"replay a --device host --check", "apply to --device sim alone"},
+      {"replay a --device host --check", "a device that runs kernels"},
   };
   for (const auto &[arguments, cause] : cases) {
     const Outcome outcome = Expect(2, "./weir "s + arguments);
@@ -196,16 +201,29 @@ TEST(Replay, TheCheckCatchesAnEarlyReuse) {
   workload work;
   void *block = nullptr;
   ASSERT_TRUE(target_open(&on, &settings, &recording));
-  ASSERT_TRUE(workload_init(&work, &on, recording.slot_count));
+  ASSERT_EQ(workload_init(&work, &on, &recording), WEIR_OK);
   ASSERT_EQ(weir_alloc(on.devices[0].handle, 512, nullptr, &block), WEIR_OK);
   for (size_t i = 0; i < recording.event_count; i++) {
     EXPECT_EQ(sim_violations(), 0U);
-    EXPECT_TRUE(workload_play(&work, &recording.events[i], block));
+    EXPECT_EQ(workload_play(&work, &recording.events[i], block), WEIR_OK);
   }
   EXPECT_EQ(sim_violations_of(SIM_UNORDERED), 1U);
   workload_destroy(&work);
   target_close(&on);
   trace_destroy(&recording);
+}
+
+TEST(Replay, NeverCallsAKernelCheckPassedWhereNoKernelRuns) {
+  const Outcome outcome =
+      Expect(1, kOnDropIn + "./weir replay --sample --device cuda:0 --check --json"s);
+  EXPECT_CONTAINS(outcome.err, "kernels compute nothing");
+  EXPECT_EQ(outcome.out, "");
+}
+
+TEST(Replay, ScalesSizesDownOnRequest) {
+  const Outcome json = Json("replay --scale-down 1000 " + Trace("alloc,1,8000001\nalloc,2,1\n"));
+  EXPECT_EQ(json.Number("scale_down"), 1000);
+  EXPECT_EQ(json.Number("peak_live"), 8002);
 }
 
 TEST(Replay, HonoursWeirConf) {
@@ -321,6 +339,18 @@ TEST(Devices, ListsWhatTheDriverHas) {
   const Outcome none = Expect(0, "LD_LIBRARY_PATH=sim WEIR_SIM=devices:0 ./weir devices");
   EXPECT_CONTAINS(none.out, "host:0");
   EXPECT_EQ(none.out.find("cuda:"), std::string::npos);
+  EXPECT_CONTAINS(none.out, "absent  CUDA is not available: the driver sees no device");
+  EXPECT_CONTAINS(none.out, "opencl");
+  EXPECT_CONTAINS(Expect(0, "LD_LIBRARY_PATH=sim WEIR_SIM=devices:0 ./weir devices --json").out,
+                  R"({"name":"host"},{"name":"cuda","absent":"CUDA is not available)");
+}
+
+// ---- selftest ----
+
+TEST(Selftest, TakesTheSimulatorOrADriver) {
+  EXPECT_EQ(Json("selftest --device sim").Number("failed", "]"), 0);
+  EXPECT_CONTAINS(Expect(1, "LD_LIBRARY_PATH=sim WEIR_SIM=devices:0 ./weir selftest").out,
+                  "FAILED  opening the device: CUDA is not available");
 }
 
 // ---- What the library writes, the command replays ----

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -50,7 +51,7 @@ class Selftest : public testing::Test {
  protected:
   void SetUp() override { replacements.clear(); }
 
-  bool Run(const std::string &settings = "", int device = 0) {
+  bool Run(const std::string &settings = "", const char *device = "cuda:0") {
     sim_config config = sim_defaults();
     config.real_memory = true;
     EXPECT_TRUE(sim_config_parse(&config, settings.c_str()));
@@ -61,34 +62,27 @@ class Selftest : public testing::Test {
     FILE *out = open_memstream(&text, &size);
     sim_function entry =
         replacements.empty() ? sim_entry() : reinterpret_cast<sim_function>(FaultyEntry);
-    bool passed = selftest_run(entry, device, out);
+    bool passed = selftest_run(device, entry, json, out);
     fclose(out);
     report = text;
     free(text);
     return passed;
   }
 
-  int Main(std::vector<const char *> arguments) {
-    arguments.insert(arguments.begin(), "selftest");
-    testing::internal::CaptureStdout();
-    testing::internal::CaptureStderr();
-    int status = selftest_main(arguments.size(), const_cast<char **>(arguments.data()));
-    report = testing::internal::GetCapturedStdout() + testing::internal::GetCapturedStderr();
-    return status;
-  }
-
   sim_hook hook = nullptr;
+  bool json = false;
   std::string report;
 };
 
 TEST_F(Selftest, PassesOnTheSimulatorAndReportsItsRulesAndCosts) {
-  EXPECT_EQ(Main({"--device", "sim"}), 0) << report;
+  EXPECT_TRUE(Run()) << report;
   for (const char *line :
        {"ok      chunk moves under queued work\n", "yes     an event outlives its stream *\n",
         "no      cuStreamGetId is allowed on a capturing stream\n",
         "no      cuMemUnmap waits for queued work\n", "no      part of a chunk can be mapped\n",
         "yes     cuInit fails in a forked child\n", "  cuMemCreate, 64 MiB\n",
-        "  weir_alloc + weir_free, borrowed stream\n", "\n18 passed, 0 failed\n"}) {
+        "  weir_alloc + weir_free, borrowed stream\n",
+        "skipped all: the driver of cuda:0 loads no code", "\n18 passed, 0 failed\n"}) {
     EXPECT_PRED2(Holds, report, line);
   }
   sim_counters left = sim_count(SIM_ALL_DEVICES);
@@ -97,7 +91,8 @@ TEST_F(Selftest, PassesOnTheSimulatorAndReportsItsRulesAndCosts) {
 }
 
 TEST_F(Selftest, AdaptsToAnotherDriverAndTouchesOneDevice) {
-  EXPECT_TRUE(Run("devices:2,vmm:false,free_synchronizes:true,driver_version:12000", 1)) << report;
+  EXPECT_TRUE(Run("devices:2,vmm:false,free_synchronizes:true,driver_version:12000", "cuda:1"))
+      << report;
   EXPECT_PRED2(Holds, report, "skipped chunk moves across streams");
   EXPECT_PRED2(Holds, report, "yes     cuMemFree waits for queued work");
   EXPECT_EQ(sim_count(0).context_activations, 0U);
@@ -167,18 +162,93 @@ TEST_F(Selftest, EndsWithAReportWhenTheDeviceIsLost) {
 TEST_F(Selftest, SaysWhyItCannotOpenADevice) {
   EXPECT_FALSE(Run("devices:0"));
   EXPECT_PRED2(Holds, report, "CUDA is not available: the driver sees no device");
-  EXPECT_FALSE(Run("", 3));
+  EXPECT_FALSE(Run("", "cuda:3"));
   EXPECT_PRED2(Holds, report, "there is no cuda:3");
 }
 
-TEST_F(Selftest, ExplainsItsCommandLine) {
-  EXPECT_EQ(Main({"--help"}), 0);
-  EXPECT_PRED2(Holds, report, "usage: weir selftest");
-  for (const char *argument : {"--device", "--device=host", "--device=cuda:", "--device=cuda:-1",
-                               "--device=cuda:1x", "--fast"}) {
-    EXPECT_EQ(Main({argument}), 2) << argument;
-    EXPECT_PRED2(Holds, report, "weir selftest --help");
+TEST_F(Selftest, RunsItsGeneralChecksOnAnyBackEnd) {
+  EXPECT_TRUE(Run("", "host")) << report;
+  EXPECT_PRED2(Holds, report, "ok      reuse after record_stream");
+  EXPECT_PRED2(Holds, report, "skipped all: the command has none for this device");
+}
+
+// ---- Kernels: a host function on the simulator's real memory stands in for the PTX ----
+
+struct Launch {
+  uint32_t *memory, *counter;
+  uint64_t count;
+  uint32_t seed;
+};
+
+bool kernels_compute;
+std::deque<Launch> launches;  // kept, as a graph runs its own again
+
+void CUDA_CB RunPattern(void *data) {
+  const auto *launch = static_cast<Launch *>(data);
+  if (!kernels_compute) return;
+  // Its first and last words speak for a pattern, as these tests are built without optimisation.
+  for (const uint64_t word : {uint64_t{0}, launch->count - 1}) {
+    const auto wanted = static_cast<uint32_t>(launch->seed + word);
+    if (!launch->counter) {
+      launch->memory[word] = wanted;
+    } else if (launch->memory[word] != wanted) {
+      *launch->counter += launch->count / 2;
+    }
   }
+}
+
+template <typename Type>
+Type Argument(void **arguments, int index) {
+  return *static_cast<Type *>(arguments[index]);
+}
+
+CUresult LaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
+                      unsigned, unsigned, unsigned, CUstream stream, void **arguments, void **) {
+  if (strcmp(reinterpret_cast<const char *>(function), "spin") == 0) return CUDA_SUCCESS;
+  Launch *launch = &launches.emplace_back(
+      Launch{Argument<uint32_t *>(arguments, 0), Argument<uint32_t *>(arguments, 7),
+             Argument<uint64_t>(arguments, 1), Argument<uint32_t>(arguments, 6)});
+  EXPECT_GE(uint64_t{blocks} * threads, launch->count);
+  EXPECT_EQ(sim_current_device(), 0);
+  return Real<PFN_cuLaunchHostFunc_v10000>("cuLaunchHostFunc", 10000)(stream, RunPattern, launch);
+}
+
+void ProvideKernels(bool compute) {
+  kernels_compute = compute;
+  Replace("cuLaunchKernel", LaunchKernel);
+  Replace(
+      "cuModuleLoadData", +[](CUmodule *out, const void *ptx) {
+        *out = reinterpret_cast<CUmodule>(const_cast<void *>(ptx));
+        return CUDA_SUCCESS;
+      });
+  Replace(
+      "cuModuleGetFunction", +[](CUfunction *out, CUmodule ptx, const char *name) {
+        *out = reinterpret_cast<CUfunction>(const_cast<char *>(name));
+        const bool found =
+            Holds(reinterpret_cast<char *>(ptx), std::string(".entry ") + name + "(");
+        return found ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+      });
+  Replace(
+      "cuModuleUnload", +[](CUmodule) { return CUDA_SUCCESS; });
+}
+
+TEST_F(Selftest, LaunchesKernelsWhereTheDriverLoadsThem) {
+  ProvideKernels(true);
+  json = true;
+  EXPECT_TRUE(Run()) << report;
+  for (const char *name : {"graph replay", "one chunk at two addresses"}) {
+    EXPECT_PRED2(
+        Holds, report,
+        std::string(R"({"section":"kernels","name":")") + name + R"(","outcome":"passed")");
+  }
+  EXPECT_PRED2(Holds, report, "\"busy_median_us\":");
+  EXPECT_PRED2(Holds, report, "\"skipped\":0}");
+}
+
+TEST_F(Selftest, FailsIfKernelsDoNothing) {
+  ProvideKernels(false);
+  EXPECT_FALSE(Run());
+  EXPECT_PRED2(Holds, report, "FAILED  reuse on one stream: kernels on cuda:0 do not tell a right");
 }
 
 }  // namespace

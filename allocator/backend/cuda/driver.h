@@ -46,6 +46,8 @@
   X(MemcpyAsync, 4000, REQUIRED)                      \
   X(MemcpyPeerAsync, 4000, REQUIRED)                  \
   X(MemsetD8Async, 3020, REQUIRED)                    \
+  X(StreamCreate, 2000, REQUIRED)                     \
+  X(StreamDestroy, 4000, REQUIRED)                    \
   X(StreamGetCaptureInfo, 11030, REQUIRED)            \
   X(StreamGetCtx, 9020, REQUIRED)                     \
   X(StreamGetId, 12000, REQUIRED)                     \

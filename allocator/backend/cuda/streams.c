@@ -15,6 +15,15 @@ static weir_status query_status(const cuda_driver *driver, const char *call, CUr
 
 /* ---- Streams ---- */
 
+weir_status cuda_stream_create(void *context, int device, void **out) {
+  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, StreamCreate, (CUstream *)out,
+                   CU_STREAM_NON_BLOCKING);
+}
+
+weir_status cuda_stream_destroy(void *context, int device, void *stream) {
+  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, StreamDestroy, stream);
+}
+
 static weir_status describe(const cuda_driver *driver, CUstream stream, weir_stream_traits *out) {
   out->is_default = is_legacy(stream);
   out->thread_bound = stream == CU_STREAM_PER_THREAD;

@@ -105,6 +105,8 @@ class Buffer:
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        if self._info.type not in _DLPACK_DEVICES:
+            raise BufferError(f"memory on {self.device} cannot be exported through DLPack")
         return _DLPACK_DEVICES[self._info.type], self._info.index
 
     def __dlpack__(

@@ -1,12 +1,10 @@
 """Devices and streams, as callers name them."""
 
-import re
 from typing import Protocol, TypeAlias
 
-from weir._library import allocator, lib, pointer_from, unsigned
+from weir._library import Error, allocator, c_string, lib, pointer_from, unsigned
 
 HOST, CUDA, PINNED = 0, 1, 1000
-_TYPES = {"host": HOST, "cuda": CUDA, "pinned": PINNED}
 
 
 class _TorchStream(Protocol):
@@ -19,30 +17,33 @@ class _CupyStream(Protocol):
     def ptr(self) -> int: ...
 
 
+class _OpenClQueue(Protocol):
+    @property
+    def int_ptr(self) -> int: ...
+
+
 class _CudaStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
 DeviceLike: TypeAlias = int | str | None
-"""A CUDA index, "cuda:1", "host" or "pinned". None and "cuda" mean the current CUDA device."""
+"""A CUDA index, or a name such as "opencl:1" or "host". None and "cuda" mean the current GPU."""
 
-StreamLike: TypeAlias = int | _CudaStream | _TorchStream | _CupyStream | None
+StreamLike: TypeAlias = int | _CudaStream | _TorchStream | _CupyStream | _OpenClQueue | None
 """A stream's handle or another library's stream object. None means the default stream."""
 
 
 def device_handle(device: DeviceLike) -> int:
-    kind, index = CUDA, None
     if isinstance(device, int):
-        index = device
-    elif device is not None:
-        match = re.fullmatch(r"(host|cuda|pinned)(?::([0-9]+))?", str(device))
-        if not match:
-            raise ValueError(f'{device!r} is not a device such as 0, "cuda:0", "host" or "pinned"')
-        kind, index = _TYPES[match[1]], int(match[2]) if match[2] else None
-    if index is None:
-        return pointer_from(lib().weir_device_current, allocator(), kind)
-    index = unsigned(index, "a device index", bits=31)
-    return pointer_from(lib().weir_device_get, allocator(), kind, index)
+        index = unsigned(device, "a device index", bits=31)
+        return pointer_from(lib().weir_device_get, allocator(), CUDA, index)
+    name = c_string("cuda" if device is None else str(device), "the device")
+    try:
+        return pointer_from(lib().weir_device_find, allocator(), name)
+    except Error as error:
+        if error.status == "WEIR_ERROR_ARGUMENT":
+            raise ValueError(str(error)) from None
+        raise
 
 
 def stream_handle(stream: StreamLike) -> int:
@@ -56,4 +57,6 @@ def stream_handle(stream: StreamLike) -> int:
         return stream.cuda_stream
     if hasattr(stream, "ptr"):
         return stream.ptr
-    raise TypeError(f"{type(stream).__name__} is not a CUDA stream")
+    if hasattr(stream, "int_ptr"):
+        return stream.int_ptr
+    raise TypeError(f"{type(stream).__name__} is not a CUDA stream or an OpenCL queue")

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/selftest/rig.h"
+#include "cli/selftest/cuda_rig.h"
 
 typedef enum answer { NO, YES, UNKNOWN } answer;
 
@@ -13,15 +13,15 @@ static answer yes_if(bool condition) { return condition ? YES : NO; }
 /* ---- Symbols and processes ---- */
 
 static answer version_selects_function(rig *r) {
-  if (r->driver_version < 13000) return UNKNOWN;
+  if (r->cuda->driver_version < 13000) return UNKNOWN;
   void *newer = NULL;
   cuda_symbol symbol = {"cuCtxSynchronize", 13000, CUDA_SYMBOL_OPTIONAL, 0};
-  WEIR(r, cuda_driver_resolve(&r->driver, &symbol, 1, &newer));
-  return yes_if(newer != (void *)r->driver.CtxSynchronize);
+  WEIR(r, cuda_driver_resolve(&r->cuda->driver, &symbol, 1, &newer));
+  return yes_if(newer != (void *)r->cuda->driver.CtxSynchronize);
 }
 
 static answer bare_name_is_obsolete(rig *r) {
-  void *library = r->entry ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void *library = r->cuda_entry ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   if (!library) return UNKNOWN;
   void *bare = dlsym(library, "cuMemAlloc");
   void *current = dlsym(library, "cuMemAlloc_v2");
@@ -33,7 +33,7 @@ static answer child_cannot_start_driver(rig *r) {
   pid_t child = fork();
   if (child == 0) {
     alarm(5);
-    _exit(r->driver.Init(0) == CUDA_ERROR_NOT_INITIALIZED ? YES : NO);
+    _exit(r->cuda->driver.Init(0) == CUDA_ERROR_NOT_INITIALIZED ? YES : NO);
   }
   int status = 0;
   if (child < 0 || waitpid(child, &status, 0) != child || !WIFEXITED(status)) return UNKNOWN;
@@ -45,7 +45,7 @@ static answer child_cannot_start_driver(rig *r) {
 static answer free_waits(rig *r) {
   CUdeviceptr memory = 0;
   DRIVER(r, MemAlloc, &memory, MIB(2));
-  rig_hold(r, &r->first);
+  rig_hold(r, r->first);
   DRIVER(r, MemFree, memory);
   return yes_if(rig_settle(r));
 }
@@ -53,17 +53,17 @@ static answer free_waits(rig *r) {
 static answer pinned_free_waits(rig *r) {
   void *memory = NULL;
   DRIVER(r, MemHostAlloc, &memory, MIB(2), 0);
-  rig_hold(r, &r->first);
+  rig_hold(r, r->first);
   DRIVER(r, MemFreeHost, memory);
   return yes_if(rig_settle(r));
 }
 
 static answer mapping_call_waits(rig *r, bool unmap) {
-  rig_range range = rig_range_create(r, r->granularity);
-  if (!unmap) rig_hold(r, &r->first);
+  rig_range range = rig_range_create(r, r->cuda->granularity);
+  if (!unmap) rig_hold(r, r->first);
   rig_range_map(r, &range, 0, 0);
   bool map_waited = rig_settle(r);
-  if (unmap) rig_hold(r, &r->first);
+  if (unmap) rig_hold(r, r->first);
   DRIVER(r, MemUnmap, range.address, range.chunk_size);
   bool unmap_waited = rig_settle(r);
   rig_range_destroy(r, &range);
@@ -75,14 +75,14 @@ static answer unmap_waits(rig *r) { return mapping_call_waits(r, true); }
 
 /* ---- Virtual memory ---- */
 
-static answer granularity_is_2_mib(rig *r) { return yes_if(r->granularity == MIB(2)); }
+static answer granularity_is_2_mib(rig *r) { return yes_if(r->cuda->granularity == MIB(2)); }
 
 /* Creates a chunk and releases it. */
 static bool can_create(rig *r) {
   CUmemAllocationProp properties = rig_chunk_properties(r);
   CUmemGenericAllocationHandle chunk = 0;
-  return r->driver.MemCreate(&chunk, r->granularity, &properties, 0) == CUDA_SUCCESS &&
-         r->driver.MemRelease(chunk) == CUDA_SUCCESS;
+  return r->cuda->driver.MemCreate(&chunk, r->cuda->granularity, &properties, 0) == CUDA_SUCCESS &&
+         r->cuda->driver.MemRelease(chunk) == CUDA_SUCCESS;
 }
 
 static answer chunks_need_no_context(rig *r) {
@@ -96,23 +96,23 @@ static answer chunks_need_no_context(rig *r) {
 static answer address_space_is_ample(rig *r) {
   size_t size = (size_t)1 << 40;
   CUdeviceptr address = 0;
-  if (r->driver.MemAddressReserve(&address, size, 0, 0, 0) != CUDA_SUCCESS) return NO;
+  if (r->cuda->driver.MemAddressReserve(&address, size, 0, 0, 0) != CUDA_SUCCESS) return NO;
   DRIVER(r, MemAddressFree, address, size);
   return YES;
 }
 
 static answer prefix_can_be_mapped(rig *r) {
-  rig_range range = rig_range_create(r, 2 * r->granularity);
-  bool works = rig_ok(r) && r->driver.MemMap(range.address, r->granularity, 0, range.chunks[0],
-                                             0) == CUDA_SUCCESS;
-  if (works) DRIVER(r, MemUnmap, range.address, r->granularity);
+  rig_range range = rig_range_create(r, 2 * r->cuda->granularity);
+  bool works = rig_ok(r) && r->cuda->driver.MemMap(range.address, r->cuda->granularity, 0,
+                                                   range.chunks[0], 0) == CUDA_SUCCESS;
+  if (works) DRIVER(r, MemUnmap, range.address, r->cuda->granularity);
   rig_range_destroy(r, &range);
   return yes_if(works);
 }
 
 /* Puts a question to two adjacent mappings, and then unmaps them with one call. */
 static answer ask_two_mappings(rig *r, answer (*ask)(rig *r, const rig_range *range)) {
-  rig_range range = rig_range_create(r, r->granularity);
+  rig_range range = rig_range_create(r, r->cuda->granularity);
   rig_range_map(r, &range, 0, 0);
   rig_range_map(r, &range, 1, 1);
   answer given = rig_ok(r) ? ask(r, &range) : UNKNOWN;
@@ -128,7 +128,8 @@ static answer grants_both(rig *r, const rig_range *range) {
 static answer describes_one(rig *r, const rig_range *range) {
   CUdeviceptr base = 0;
   size_t size = 0;
-  if (!r->more.MemGetAddressRange || r->more.MemGetAddressRange(&base, &size, range->address)) {
+  if (!r->cuda->more.MemGetAddressRange ||
+      r->cuda->more.MemGetAddressRange(&base, &size, range->address)) {
     return UNKNOWN;
   }
   return yes_if(size == range->chunk_size);
@@ -136,8 +137,8 @@ static answer describes_one(rig *r, const rig_range *range) {
 
 static answer exports(rig *r, const rig_range *range) {
   CUipcMemHandle handle;
-  if (!r->driver.IpcGetMemHandle) return UNKNOWN;
-  return yes_if(r->driver.IpcGetMemHandle(&handle, range->address) == CUDA_SUCCESS);
+  if (!r->cuda->driver.IpcGetMemHandle) return UNKNOWN;
+  return yes_if(r->cuda->driver.IpcGetMemHandle(&handle, range->address) == CUDA_SUCCESS);
 }
 
 static answer calls_span_mappings(rig *r) { return ask_two_mappings(r, grants_both); }
@@ -147,18 +148,19 @@ static answer legacy_ipc_takes_chunks(rig *r) { return ask_two_mappings(r, expor
 static answer rdma_flag_works(rig *r) {
   int advertised = 0;
   DRIVER(r, DeviceGetAttribute, &advertised,
-         CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, r->handle);
+         CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, r->cuda->handle);
   if (!advertised) return UNKNOWN;
   CUmemAllocationProp properties = rig_chunk_properties(r);
   properties.allocFlags.gpuDirectRDMACapable = 1;
   CUmemGenericAllocationHandle chunk = 0;
-  if (r->driver.MemCreate(&chunk, r->granularity, &properties, 0) != CUDA_SUCCESS) return NO;
+  if (r->cuda->driver.MemCreate(&chunk, r->cuda->granularity, &properties, 0) != CUDA_SUCCESS)
+    return NO;
   CUdeviceptr address = 0;
-  DRIVER(r, MemAddressReserve, &address, r->granularity, 0, 0, 0);
-  DRIVER(r, MemMap, address, r->granularity, 0, chunk, 0);
-  bool works = rig_ok(r) && rig_grant(r, address, r->granularity) == CUDA_SUCCESS;
-  DRIVER(r, MemUnmap, address, r->granularity);
-  DRIVER(r, MemAddressFree, address, r->granularity);
+  DRIVER(r, MemAddressReserve, &address, r->cuda->granularity, 0, 0, 0);
+  DRIVER(r, MemMap, address, r->cuda->granularity, 0, chunk, 0);
+  bool works = rig_ok(r) && rig_grant(r, address, r->cuda->granularity) == CUDA_SUCCESS;
+  DRIVER(r, MemUnmap, address, r->cuda->granularity);
+  DRIVER(r, MemAddressFree, address, r->cuda->granularity);
   DRIVER(r, MemRelease, chunk);
   return yes_if(works);
 }
@@ -169,11 +171,11 @@ static answer event_outlives_stream(rig *r) {
   CUstream stream = NULL;
   CUevent event = NULL;
   DRIVER(r, EventCreate, &event, CU_EVENT_DISABLE_TIMING);
-  DRIVER_MORE(r, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  DRIVER(r, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   DRIVER(r, EventRecord, event, stream);
-  DRIVER_MORE(r, StreamDestroy, stream);
-  bool works = rig_ok(r) && r->driver.EventSynchronize(event) == CUDA_SUCCESS &&
-               r->driver.EventQuery(event) == CUDA_SUCCESS;
+  DRIVER(r, StreamDestroy, stream);
+  bool works = rig_ok(r) && r->cuda->driver.EventSynchronize(event) == CUDA_SUCCESS &&
+               r->cuda->driver.EventQuery(event) == CUDA_SUCCESS;
   DRIVER(r, EventDestroy, event);
   return yes_if(works);
 }
@@ -182,8 +184,8 @@ static answer handles_are_recycled(rig *r) {
   CUstream previous = NULL;
   for (int attempt = 0; attempt < 16 && rig_ok(r); attempt++) {
     CUstream stream = NULL;
-    DRIVER_MORE(r, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    DRIVER_MORE(r, StreamDestroy, stream);
+    DRIVER(r, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    DRIVER(r, StreamDestroy, stream);
     if (stream == previous) return YES;
     previous = stream;
   }
@@ -203,9 +205,9 @@ typedef struct props {
 /* Whether `call` succeeds, and the capture survives it, with the thread in `mode`. */
 static answer allowed_in_capture(rig *r, CUstreamCaptureMode mode, bool (*call)(rig *, props *)) {
   props at = {0};
-  DRIVER_MORE(r, StreamCreate, &at.capturing, CU_STREAM_NON_BLOCKING);
+  DRIVER(r, StreamCreate, &at.capturing, CU_STREAM_NON_BLOCKING);
   DRIVER(r, EventCreate, &at.finished, CU_EVENT_DISABLE_TIMING);
-  DRIVER(r, EventRecord, at.finished, r->first.stream);
+  DRIVER(r, EventRecord, at.finished, r->first);
   DRIVER(r, EventSynchronize, at.finished);
   DRIVER(r, MemAlloc, &at.memory, MIB(2));
   DRIVER_MORE(r, StreamBeginCapture, at.capturing, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -216,36 +218,36 @@ static answer allowed_in_capture(rig *r, CUstreamCaptureMode mode, bool (*call)(
   DRIVER(r, ThreadExchangeStreamCaptureMode, &mode);
 
   CUgraph graph = NULL;
-  bool survived = r->more.StreamEndCapture(at.capturing, &graph) == CUDA_SUCCESS && graph;
+  bool survived = r->cuda->more.StreamEndCapture(at.capturing, &graph) == CUDA_SUCCESS && graph;
   if (graph) DRIVER_MORE(r, GraphDestroy, graph);
   if (at.memory) DRIVER(r, MemFree, at.memory);
   if (at.pinned) DRIVER(r, MemFreeHost, at.pinned);
   DRIVER(r, EventDestroy, at.finished);
-  DRIVER_MORE(r, StreamDestroy, at.capturing);
+  DRIVER(r, StreamDestroy, at.capturing);
   return yes_if(succeeded && survived);
 }
 
 static bool ask_id(rig *r, props *at) {
   unsigned long long id = 0;
-  return r->driver.StreamGetId(at->capturing, &id) == CUDA_SUCCESS;
+  return r->cuda->driver.StreamGetId(at->capturing, &id) == CUDA_SUCCESS;
 }
 
 static bool ask_context(rig *r, props *at) {
   CUcontext context = NULL;
-  return r->driver.StreamGetCtx(at->capturing, &context) == CUDA_SUCCESS;
+  return r->cuda->driver.StreamGetCtx(at->capturing, &context) == CUDA_SUCCESS;
 }
 
 static bool query_event(rig *r, props *at) {
-  return r->driver.EventQuery(at->finished) == CUDA_SUCCESS;
+  return r->cuda->driver.EventQuery(at->finished) == CUDA_SUCCESS;
 }
 
 static bool free_memory(rig *r, props *at) {
-  if (r->driver.MemFree(at->memory) == CUDA_SUCCESS) at->memory = 0;
+  if (r->cuda->driver.MemFree(at->memory) == CUDA_SUCCESS) at->memory = 0;
   return !at->memory;
 }
 
 static bool pin_memory(rig *r, props *at) {
-  return r->driver.MemHostAlloc(&at->pinned, MIB(2), 0) == CUDA_SUCCESS;
+  return r->cuda->driver.MemHostAlloc(&at->pinned, MIB(2), 0) == CUDA_SUCCESS;
 }
 
 static bool create_chunk(rig *r, props *at) {
@@ -254,7 +256,7 @@ static bool create_chunk(rig *r, props *at) {
 }
 
 static bool do_as_weir_does(rig *r, props *at) {
-  return query_event(r, at) && pin_memory(r, at) && (!r->granularity || can_create(r));
+  return query_event(r, at) && pin_memory(r, at) && (!r->cuda->granularity || can_create(r));
 }
 
 static answer relaxed_mode_suffices(rig *r) {
@@ -303,22 +305,27 @@ static const probe probes[] = {
 };
 
 static answer put(rig *r, const probe *which) {
-  if ((which->flags & NEEDS_VIRTUAL_MEMORY) && !r->granularity) return UNKNOWN;
+  if ((which->flags & NEEDS_VIRTUAL_MEMORY) && !r->cuda->granularity) return UNKNOWN;
   if (which->ask) return which->ask(r);
   return allowed_in_capture(r, CU_STREAM_CAPTURE_MODE_GLOBAL, which->call_in_capture);
 }
 
-void selftest_probes(rig *r, FILE *out, rig_tally *tally) {
+void cuda_report_rules(rig *r) {
   static const char *const words[] = {[NO] = "no", [YES] = "yes", [UNKNOWN] = "n/a"};
-  fprintf(out, "\nDriver rules (* weir relies on it; it is safe with either answer to the rest)\n");
+  report_section(r->log, "rules",
+                 "Driver rules (* weir relies on it; it is safe with either answer to the rest)");
   for (const probe *which = probes; which < probes + COUNT(probes); which++) {
-    answer given = put(r, which);
-    bool relied_on = which->flags & RELIED_ON;
+    const bool relied_on = which->flags & RELIED_ON;
+    char claim[128];
+    snprintf(claim, sizeof claim, "%s%s", which->claim, relied_on ? " *" : "");
+    rig_open(r, "", false);
+    const answer given = rig_ok(r) ? put(r, which) : UNKNOWN;
+    rig_close(r);
     if (relied_on && given == NO) rig_fail(r, "this driver says no");
-    bool counts = !rig_ok(r) || (relied_on && given == YES);
-    if (!counts || rig_report(r, out, which->claim, tally)) {
-      fprintf(out, "  %-7s %s%s\n", words[given], which->claim, relied_on ? " *" : "");
+    if (rig_ok(r)) {
+      report_result(r->log, relied_on && given == YES ? PASSED : MEASURED, claim, words[given]);
+    } else {
+      rig_report(r, claim);
     }
-    fflush(out);
   }
 }
