@@ -233,7 +233,9 @@ TEST_P(OpenCl, LetsGoOfReleasedQueuesAndTellsTheirHeirsApart) {
       opencl.ReleaseCommandQueue(each);
     }
   }
-  EXPECT_LT(handles.size(), size_t{count});  // so handles were recycled
+#ifndef __SANITIZE_ADDRESS__  // whose malloc recycles nothing so soon
+  EXPECT_LT(handles.size(), size_t{count});
+#endif
   EXPECT_LT(Layer().references, count / 4);
 }
 
