@@ -135,7 +135,8 @@ def main() -> int:
     arguments = read_arguments()
     end = time.monotonic() + arguments.seconds
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="weir-kit-", ignore_cleanup_errors=True) as folder:
         try:
             launcher = stage(Path(folder))
