@@ -47,7 +47,8 @@ def numbers_in(answer: dict[str, Any]) -> dict[str, Any]:
 
 
 def selftest(kit: Kit) -> Iterator[Result]:
-    done = kit.launcher.run(WEIR, "selftest", "--device", "cuda:0", "--json")
+    command = (WEIR, "selftest", "--device", "cuda:0", "--json")
+    done = kit.launcher.run(*command, **kit.sim("real_memory:true"))
     # A hang leaves the object open, and then its results are found one by one.
     found = Finished(0, done.output.replace('{"section"', '\n{"section"'), "").objects()
     entries = [entry for each in found for entry in each.get("results", [each])]
