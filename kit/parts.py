@@ -76,11 +76,11 @@ def replay(trace: str, kit: Kit) -> Iterator[Result]:
     completed = "passed" if answer["completed"] else "failed"
     yield Result("it runs to its end", completed, answer.get("error", ""), figures)
     if kit.simulated:
-        yield Result("every word is right", "skipped", NO_KERNELS)
+        yield Result("the checked words are right", "skipped", NO_KERNELS)
     else:
         right = answer["checked_words"] > 0 and answer["bad_words"] == 0
         detail = f"{answer['bad_words']} of {answer['checked_words']} were wrong"
-        yield Result("every word is right", "passed" if right else "failed", detail)
+        yield Result("the checked words are right", "passed" if right else "failed", detail)
     if answer["completed"] and not answer.get("bad_words"):
         done.checked()
 

@@ -74,7 +74,7 @@ def test_what_needs_a_kernel_is_skipped_on_the_simulator(whole):
         result
         for found in results.values()
         for result in found
-        if result["name"].startswith(("kernels:", "every word", "the losses"))
+        if result["name"].startswith(("kernels:", "the checked", "the losses"))
     ]
     assert len(checks) > 4 and set(outcomes(checks)) == {"skipped"}
 
