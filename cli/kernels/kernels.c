@@ -18,14 +18,16 @@ enum {
 static uint32_t seed_of(uint32_t name) { return name * 0x9E3779B1U; }
 
 pattern pattern_of_every_word(void *memory, size_t size, uint32_t name) {
-  return (pattern){.memory = memory, .count = size / WORD, .stride = 1, .seed = seed_of(name)};
+  return (pattern){
+      .memory = memory, .size = size, .count = size / WORD, .stride = 1, .seed = seed_of(name)};
 }
 
 /* An overlap of two large blocks that is shorter than the stride lies in an edge of each. A longer
  * one holds an address that is a multiple of the stride. */
 pattern pattern_of_samples(void *block, size_t size, uint32_t name) {
-  const uint64_t units = (size + UNIT - 1) / UNIT, edge = SAMPLE_STRIDE / UNIT;
-  pattern words = {.memory = block, .count = units, .stride = UNIT / WORD, .seed = seed_of(name)};
+  const uint64_t units = (size + UNIT - WORD) / UNIT, edge = SAMPLE_STRIDE / UNIT;
+  pattern words = {
+      .memory = block, .size = size, .count = units, .stride = UNIT / WORD, .seed = seed_of(name)};
   if (size <= LARGEST_DENSE_BLOCK) return words;
   const uint64_t lead = -(uintptr_t)block % SAMPLE_STRIDE;
   words.count = 2 * edge + (units * UNIT - lead + SAMPLE_STRIDE - 1) / SAMPLE_STRIDE;
@@ -65,11 +67,11 @@ weir_status kernels_call(kernels *on, void *stream, void (*function)(void *), vo
 }
 
 weir_status kernels_write(kernels *on, void *stream, const pattern *words) {
-  return on->driver->launch(on, stream, words, KERNEL_WRITES);
+  return words->count ? on->driver->launch(on, stream, words, KERNEL_WRITES) : WEIR_OK;
 }
 
 weir_status kernels_check(kernels *on, void *stream, const pattern *words, size_t counter) {
-  return on->driver->launch(on, stream, words, (int32_t)counter);
+  return words->count ? on->driver->launch(on, stream, words, (int32_t)counter) : WEIR_OK;
 }
 
 weir_status kernels_take_counts(kernels *on, uint32_t out[KERNEL_COUNTERS]) {

@@ -12,6 +12,7 @@ enum { KERNEL_COUNTERS = 256 };
  * the rest are `stride` words apart from word `first`. The layout is the kernels' too. */
 typedef struct pattern {
   void *memory;
+  size_t size;
   uint64_t count, edge, tail, first, stride;
   uint32_t seed;
 } pattern;

@@ -38,6 +38,7 @@ typedef struct opencl_kernels {
   kernels common;
   LAUNCH_FUNCTIONS(FIELD)
   weir_opencl_info handles;
+  cl_uint alignment_bits; /* of a sub-buffer's start */
   cl_program program;
   cl_kernel pattern;
   cl_mem counters;
@@ -57,7 +58,8 @@ static weir_status opencl_kernels_open(kernels *on) {
   if (status) return status;
 #define RESOLVE(name) *(void **)&cl->name = opencl_symbol("cl" #name);
   LAUNCH_FUNCTIONS(RESOLVE)
-  return WEIR_OK;
+  return OPENCL_CALL(GetDeviceInfo, cl->handles.device, CL_DEVICE_MEM_BASE_ADDR_ALIGN,
+                     sizeof cl->alignment_bits, &cl->alignment_bits, NULL);
 }
 
 static void opencl_kernels_close(kernels *on) {
@@ -130,21 +132,26 @@ static weir_status opencl_kernels_load(kernels *on) {
   return opencl_check("clCreateBuffer", result);
 }
 
-/* Sets the first argument, and gives the second. */
-static weir_status pass_memory(opencl_kernels *cl, void *memory, cl_ulong *word_offset) {
-  if (cl->handles.svm) return CALL(cl, SetKernelArgSVMPointer, cl->pattern, 0, memory);
+/* Two queues may not use one buffer while either writes it, so each launch gets a sub-buffer. */
+static weir_status narrow(opencl_kernels *cl, const pattern *words, cl_mem *part,
+                          cl_ulong *word_offset) {
+  weir_allocator *allocator = weir_device_describe(cl->common.device)->allocator;
   void *buffer = NULL;
   size_t offset = 0;
-  const weir_status status = weir_block_buffer(weir_device_describe(cl->common.device)->allocator,
-                                               memory, &buffer, &offset);
-  *word_offset = offset / sizeof(cl_uint);
-  return status ? status : CALL(cl, SetKernelArg, cl->pattern, 0, sizeof buffer, &buffer);
+  const weir_status status = weir_block_buffer(allocator, words->memory, &buffer, &offset);
+  if (status) return status;
+  const size_t lead = offset % (cl->alignment_bits / 8);
+  const cl_buffer_region region = {offset - lead, lead + words->size};
+  cl_int result = CL_SUCCESS;
+  *part = opencl.CreateSubBuffer(buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &result);
+  *word_offset = lead / sizeof(cl_uint);
+  return opencl_check("clCreateSubBuffer", result);
 }
 
-static weir_status opencl_launch(kernels *on, void *stream, const pattern *words, int32_t counter) {
-  opencl_kernels *cl = (opencl_kernels *)on;
-  cl_ulong offset = 0;
-  weir_status status = pass_memory(cl, words->memory, &offset);
+/* With the first argument set. */
+static weir_status enqueue(opencl_kernels *cl, void *stream, const pattern *words, cl_ulong offset,
+                           int32_t counter) {
+  weir_status status = WEIR_OK;
 #define ARGUMENT(value) \
   { sizeof(value), &(value) }
   const struct {
@@ -162,6 +169,19 @@ static weir_status opencl_launch(kernels *on, void *stream, const pattern *words
   status =
       CALL(cl, EnqueueNDRangeKernel, queue, cl->pattern, 1, NULL, &items, &group, 0, NULL, NULL);
   return status ? status : OPENCL_CALL(Flush, queue);
+}
+
+static weir_status opencl_launch(kernels *on, void *stream, const pattern *words, int32_t counter) {
+  opencl_kernels *cl = (opencl_kernels *)on;
+  cl_mem part = NULL;
+  cl_ulong offset = 0;
+  weir_status status = cl->handles.svm
+                           ? CALL(cl, SetKernelArgSVMPointer, cl->pattern, 0, words->memory)
+                           : narrow(cl, words, &part, &offset);
+  if (part) status = CALL(cl, SetKernelArg, cl->pattern, 0, sizeof part, &part);
+  if (!status) status = enqueue(cl, stream, words, offset, counter);
+  if (part) opencl.ReleaseMemObject(part);
+  return status;
 }
 
 static weir_status opencl_take_counts(kernels *on, uint32_t *out) {

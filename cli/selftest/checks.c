@@ -20,7 +20,7 @@ static void tempt_second_stream(rig *r, void *old) {
   rig_free_after_reading(r, r->first, old, BLOCK, 0x21, "a freed block that was still being read");
   void *early = rig_painted(r, r->second, BLOCK, 0x22);
   WEIR(r, weir_stream_synchronize(r->device, r->second));
-  rig_settle(r);
+  r->inconclusive = rig_settle(r);
   size_t reserved = weir_memory_reserved(r->device);
   void *late = rig_painted(r, r->second, BLOCK, 0x23);
   if (early != old && weir_memory_reserved(r->device) > reserved)
@@ -78,6 +78,7 @@ static void move_under_queued_work(rig *r) {
   weir_stats stats = fill_from_holes(r, r->first);
   if (!stats.num_moves) rig_fail(r, "no chunk moved");
   if (stats.num_host_waits) rig_fail(r, "weir waited for the stream instead");
+  r->inconclusive = rig_settle(r);
 }
 
 static void trade_chunks(rig *r) {

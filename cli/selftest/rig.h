@@ -44,6 +44,7 @@ typedef struct rig {
   void *first, *second; /* streams, attached */
   kernels *kernels;     /* null on a device whose streams cannot be held */
   rig_gate gate;
+  bool inconclusive; /* a stream ran on that the check needed to stay held */
 
   /* Kernels write and check the patterns. Otherwise fills write them, and each stream copies what
    * it sees to the next part of the witness, to be compared later. */

@@ -63,7 +63,11 @@ static void run_checks(rig *r, const survey *device, const rig_case *checks, boo
       snprintf(r->failure + used, sizeof r->failure - used,
                ". If the other checks pass, set WEIR_CONF=moves:never on this machine");
     }
-    rig_report(r, check->name);
+    if (rig_ok(r) && r->inconclusive) {
+      report_result(r->log, SKIPPED, check->name, "a call waited for the stream that was held");
+    } else {
+      rig_report(r, check->name);
+    }
   }
 }
 
@@ -93,8 +97,10 @@ bool selftest_run(const char *device, void (*cuda_entry)(void), bool json, FILE 
   survey found = look_at_device(&r);
   if (rig_ok(&r) && found.type == WEIR_CUDA) {
     cuda_rig_open(&r, &cuda, found.index);
+  }
+  if (r.cuda && !json) {
     const size_t used = strlen(found.name);
-    snprintf(found.name + used, sizeof found.name - used, json ? "" : ", driver for CUDA %d.%d",
+    snprintf(found.name + used, sizeof found.name - used, ", driver for CUDA %d.%d",
              cuda.driver_version / 1000, cuda.driver_version % 1000 / 10);
   }
   report_begin(&log, found.label, found.name);

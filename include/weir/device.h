@@ -22,10 +22,11 @@ typedef struct weir_copy_shape {
 #define WEIR_COPY_SHAPE_INIT(bytes) \
   { sizeof(weir_copy_shape), (bytes), 1, 1, 0, 0, 0, 0 }
 
-/* Queues a copy on a stream of `device`. Each side is host memory or on any device of that type.
- * The stream is recorded for a pinned block of weir's on either side; other blocks that belong to
- * another stream need weir_record_stream. It may block if a side is pageable or in another OpenCL
- * context, and a pageable source can be reused once it returns. */
+/* Queues a copy on a stream of `device`. Each side is host memory or on any device of that type;
+ * for OpenCL, in a block of this allocator. The stream is recorded for a pinned block of weir's on
+ * either side; other blocks that belong to another stream need weir_record_stream. It may block if
+ * a side is pageable or in another OpenCL context, and a pageable source can be reused once it
+ * returns. */
 weir_status weir_copy(weir_device *device, void *stream, void *dst, const void *src,
                       const weir_copy_shape *shape);
 

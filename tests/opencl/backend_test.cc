@@ -107,7 +107,7 @@ class OpenCl : public testing::TestWithParam<bool> {
 
   // By way of an allocator that does not stay.
   std::vector<cl_device_id> DeviceIds() {
-    const std::vector<cl_device_id> ids = {Handles(device).device, Handles(other).device};
+    std::vector<cl_device_id> ids = {Handles(device).device, Handles(other).device};
     weir_destroy(allocator);
     Start();
     return ids;
@@ -139,10 +139,9 @@ TEST_P(OpenCl, AnyByteOfABlockHasAHandleAndAnOffset) {
   ASSERT_OK(weir_block_buffer(allocator, block, &buffer, &offset));
   cl_int result = CL_SUCCESS;
   const cl_buffer_region region = {offset, 4096};
-  cl_mem part = CL(CreateSubBuffer)(static_cast<cl_mem>(buffer), 0, CL_BUFFER_CREATE_TYPE_REGION,
-                                    &region, &result);
+  cl_mem part = opencl.CreateSubBuffer(static_cast<cl_mem>(buffer), 0, CL_BUFFER_CREATE_TYPE_REGION,
+                                       &region, &result);
   ASSERT_EQ(result, CL_SUCCESS);
-  Layer().references++;
   char found[7] = "";
   CL(EnqueueReadBuffer)(Handles(device).queue, part, CL_TRUE, 1000, 6, found, 0, nullptr, nullptr);
   EXPECT_STREQ(found, "needle");
@@ -269,7 +268,7 @@ TEST_P(OpenCl, CopiesOfAnyShapeMoveExactlyTheirBytes) {
     s.src_pitch = s.width + gap();
     s.dst_slice_pitch = s.dst_pitch * (s.height + below(2)) + gap();
     s.src_slice_pitch = s.src_pitch * (s.height + below(2)) + gap();
-    char *dst = places[below(4)] + below(7), *src = places[below(4)] + 2 * kSize + below(7);
+    char *dst = places[below(4)] + below(7), *src = places[below(4)] + kSize + 7 + below(7);
     std::string expected(kSize, '.'), source(kSize, 0);
     for (char &byte : source) byte = static_cast<char>(random());
     Write(dst, expected);
@@ -287,7 +286,7 @@ TEST_P(OpenCl, CopiesOfAnyShapeMoveExactlyTheirBytes) {
 }
 
 TEST_P(OpenCl, GivesItsLargestAllocationAndNoMore) {
-  const size_t largest = Layer().largest_allocation = 33 * kMiB;
+  const size_t largest = (Layer().largest_allocation = 33 * kMiB) - 512;
   TearDown();
   Start();
   char *kept = Alloc(4);
@@ -298,8 +297,7 @@ TEST_P(OpenCl, GivesItsLargestAllocationAndNoMore) {
                "largest allocation is");
   EXPECT_EQ(weir_memory_reserved(device), 2 * kMiB);
   EXPECT_EQ(Read(kept, 4), "kept");
-  Alloc(largest - 512);
-  if (!GetParam()) Alloc(largest);  // shared virtual memory may come less aligned than a block
+  Alloc(largest);
 }
 
 TEST_P(OpenCl, GivesItsCacheBackWhenTheDriverIsFull) {
@@ -331,6 +329,27 @@ TEST_P(OpenCl, WorkThatFailedIsNotTakenForFinished) {
   EXPECT_OK(weir_stream_destroy(device, stream));
   Layer().work_fails = true;
   EXPECT_FAILS(weir_alloc(device, 8 * kMiB, nullptr, &block), DEVICE_LOST, "ended with error -5");
+}
+
+TEST_P(OpenCl, ACommandThatReallyFailsLosesTheDevice) {
+  cl_command_queue queue = NewQueue(device);
+  cl_int result = CL_SUCCESS;
+  cl_event doomed = opencl.CreateUserEvent(Handles(device).context, &result);
+  opencl.EnqueueBarrierWithWaitList(queue, 1, &doomed, nullptr);
+  EXPECT_OK(weir_free(allocator, Alloc(8 * kMiB, queue)));
+  opencl.SetUserEventStatus(doomed, CL_OUT_OF_RESOURCES);
+  void *block = nullptr;
+  EXPECT_FAILS(weir_alloc(device, 8 * kMiB, nullptr, &block), DEVICE_LOST, "ended with error");
+  Layer().work_fails = true;  // so what the device holds is not counted as a leak
+}
+
+TEST_P(OpenCl, CopiesBetweenNeighbouringBytes) {
+  char *block = Alloc(16);
+  Write(block, "ab..cd..");
+  const weir_copy_shape shape = WEIR_COPY_SHAPE_INIT(2);
+  EXPECT_OK(weir_copy(device, nullptr, block + 6, block, &shape));
+  EXPECT_OK(weir_copy(device, nullptr, block + 2, block + 4, &shape));
+  EXPECT_EQ(Read(block, 8), "abcdcdab");
 }
 
 TEST_P(OpenCl, AnyCallMayFail) {

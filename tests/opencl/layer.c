@@ -48,6 +48,11 @@ static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size,
   CREATES(clCreateBuffer(context, flags, size, host, result));
 }
 
+static cl_mem create_sub_buffer(cl_mem buffer, cl_mem_flags flags, cl_buffer_create_type type,
+                                const void *region, cl_int *result) {
+  CREATES(clCreateSubBuffer(buffer, flags, type, region, result));
+}
+
 static cl_event create_user_event(cl_context context, cl_int *result) {
   CREATES(clCreateUserEvent(context, result));
 }
@@ -151,6 +156,7 @@ cl_int clInitLayer(cl_uint num_entries, const cl_icd_dispatch *target_dispatch,
   own.clCreateContext = create_context;
   own.clCreateCommandQueue = create_queue;
   own.clCreateBuffer = create_buffer;
+  own.clCreateSubBuffer = create_sub_buffer;
   own.clCreateUserEvent = create_user_event;
   own.clSVMAlloc = svm_alloc;
   own.clSVMFree = svm_free;

@@ -24,7 +24,8 @@ def command(*arguments, **options):
 
 
 def test_the_example_computes_the_right_sums():
-    lines = run(sys.executable, "examples/pyopencl_arrays.py").splitlines()
+    # With no path to the system's loader, pyopencl's own serves.
+    lines = run(sys.executable, "examples/pyopencl_arrays.py", LD_LIBRARY_PATH=None).splitlines()
     sums = dict(map(int, line.split()) for line in lines[:10])
     assert sums == {n: (n - 1) * n * (2 * n - 1) // 6 for n in range(100_000, 1_000_001, 100_000)}
 
@@ -38,7 +39,6 @@ def test_arrays_and_their_temporaries_come_from_weir_and_go_back(queue):
     assert weir.memory_stats(allocator.device)["requested_bytes.all.current"] == 800_004
     device = allocator.device
     del allocator, array, result
-    weir.empty_cache(device)
     assert weir.memory_reserved(device) == 0
 
 
@@ -71,8 +71,9 @@ def test_garbage_is_collected_before_memory_runs_out(queue):
             kept = allocator(12 * MIB)
         finally:
             gc.enable()
-        with pytest.raises(cl.MemoryError, match="is out of memory"):
+        with pytest.raises(cl.MemoryError, match="is out of memory") as failure:
             allocator(12 * MIB)
+        assert failure.value.code == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
         assert kept.size == 12 * MIB
 
 
@@ -125,6 +126,14 @@ def test_a_trace_is_not_scaled_down_unasked(tmp_path):
     output = command("replay", trace, "--device", "opencl:0", "--check", "--json", status=1)
     assert '"completed":false,"out_of_memory":true' in output
     assert "--scale-down" in output
+
+
+def test_kernels_stay_within_a_block(tmp_path):
+    trace = tmp_path / "odd.csv"
+    trace.write_text(
+        "op,id,bytes\n" + "".join(f"alloc,1,{n}\nfree,1\n" for n in (1, 513, 516, MIB + 1))
+    )
+    command("replay", trace, "--device", "opencl", "--check", WEIR_CONF="debug:true")
 
 
 def test_a_check_of_nothing_is_no_pass(tmp_path):

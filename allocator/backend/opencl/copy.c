@@ -9,6 +9,23 @@ typedef struct side {
   size_t pitch, slice_pitch;
 } side;
 
+/* Other queues work on the segment's other blocks, and OpenCL does not let two use one buffer while
+ * either writes it. So this moves the place into a sub-buffer, for the caller to release. */
+static weir_status narrow(opencl_place *place, size_t size) {
+  if (!place->device) return WEIR_OK;
+  size_t lead = place->offset % place->device->buffer_alignment;
+  const cl_buffer_region region = {place->offset - lead, lead + size};
+  cl_int result = CL_SUCCESS;
+  place->buffer =
+      opencl.CreateSubBuffer(place->buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &result);
+  place->offset = lead;
+  return opencl_check("clCreateSubBuffer", result);
+}
+
+static size_t extent(const side *of, const weir_copy_shape *shape) {
+  return (shape->depth - 1) * of->slice_pitch + (shape->height - 1) * of->pitch + shape->width;
+}
+
 /* `rows` rows of slice `z`, from row `y` on. A side in host memory makes it block. */
 static weir_status copy_rows(cl_command_queue queue, const side *dst, const side *src, size_t width,
                              size_t rows, size_t y, size_t z) {
@@ -25,15 +42,19 @@ static weir_status copy_rows(cl_command_queue queue, const side *dst, const side
     return OPENCL_CALL(EnqueueReadBufferRect, queue, src->place.buffer, CL_TRUE, from, start,
                        region, src_pitch, 0, dst_pitch, 0, dst->host + dst_skip, 0, NULL, NULL);
   }
+  if (rows == 1) {
+    return OPENCL_CALL(EnqueueCopyBuffer, queue, src->place.buffer, dst->place.buffer, *from, *to,
+                       width, 0, NULL, NULL);
+  }
   return OPENCL_CALL(EnqueueCopyBufferRect, queue, src->place.buffer, dst->place.buffer, from, to,
                      region, src_pitch, 0, dst_pitch, 0, 0, NULL, NULL);
 }
 
-/* OpenCL wants a slice pitch to be a multiple of the row pitch, and within one buffer it wants the
- * two row pitches to be equal. */
-static weir_status copy_within_context(cl_command_queue queue, const side *dst, const side *src,
-                                       const weir_copy_shape *shape) {
-  bool row_by_row = dst->place.buffer == src->place.buffer && dst->pitch != src->pitch;
+/* OpenCL wants a slice pitch to be a multiple of the row pitch, and within one buffer it refuses
+ * many rectangles that do not overlap. */
+static weir_status copy_slices(cl_command_queue queue, const side *dst, const side *src,
+                               const weir_copy_shape *shape) {
+  bool row_by_row = dst->place.buffer == src->place.buffer;
   size_t rows = row_by_row ? 1 : shape->height;
   weir_status status = WEIR_OK;
   for (size_t z = 0; z < shape->depth && !status; z++) {
@@ -41,6 +62,28 @@ static weir_status copy_within_context(cl_command_queue queue, const side *dst, 
       status = copy_rows(queue, dst, src, shape->width, rows, y, z);
     }
   }
+  return status;
+}
+
+/* Sub-buffers must not overlap, so two sides that are close share one. */
+static weir_status copy_within_context(cl_command_queue queue, const side *dst, const side *src,
+                                       const weir_copy_shape *shape) {
+  side to = *dst, from = *src;
+  side *low = to.place.offset < from.place.offset ? &to : &from, *high = low == &to ? &from : &to;
+  size_t distance = high->place.offset - low->place.offset;
+  size_t low_size = extent(low, shape), high_size = extent(high, shape);
+  bool share = to.place.buffer == from.place.buffer &&
+               distance < low_size + low->place.device->buffer_alignment;
+  if (share && distance + high_size > low_size) low_size = distance + high_size;
+  weir_status status = narrow(&low->place, low_size);
+  if (status) return status;
+  if (share)
+    high->place =
+        (opencl_place){low->place.device, low->place.buffer, low->place.offset + distance};
+  if (!share) status = narrow(&high->place, high_size);
+  if (!status) status = copy_slices(queue, &to, &from, shape);
+  if (low->place.buffer) opencl.ReleaseMemObject(low->place.buffer);
+  if (high->place.buffer && !share) opencl.ReleaseMemObject(high->place.buffer);
   return status;
 }
 
@@ -89,6 +132,9 @@ weir_status opencl_fill(void *context, int device, void *stream, void *dst, unsi
     return weir_fail(WEIR_ERROR_ARGUMENT, "%p is not weir's memory in the context of opencl:%d",
                      dst, device);
   }
-  return OPENCL_CALL(EnqueueFillBuffer, queue.handle, place.buffer, &value, 1, place.offset, size,
-                     0, NULL, NULL);
+  if ((status = narrow(&place, size))) return status;
+  status = OPENCL_CALL(EnqueueFillBuffer, queue.handle, place.buffer, &value, 1, place.offset, size,
+                       0, NULL, NULL);
+  opencl.ReleaseMemObject(place.buffer);
+  return status;
 }

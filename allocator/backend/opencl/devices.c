@@ -37,11 +37,11 @@ static weir_status add_device(opencl_state *state, cl_device_id id) {
                      "an allocator serves at most %d OpenCL devices, counting each context",
                      OPENCL_MAX_DEVICES);
   }
-  cl_ulong largest = 0;
-  weir_status status = DEVICE_INFO(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, largest);
+  cl_uint bits = 0;
+  weir_status status = DEVICE_INFO(id, CL_DEVICE_MEM_BASE_ADDR_ALIGN, bits);
   if (status) return status;
-  state->devices[state->device_count] =
-      (opencl_device){.id = id, .largest_allocation = largest, .lock = PTHREAD_MUTEX_INITIALIZER};
+  state->devices[state->device_count] = (opencl_device){
+      .id = id, .buffer_alignment = bits > 8 ? bits / 8 : 1, .lock = PTHREAD_MUTEX_INITIALIZER};
   state->device_count++;
   return WEIR_OK;
 }
@@ -76,13 +76,14 @@ weir_status opencl_count(void *context, int *out) {
 weir_status opencl_describe(void *context, int device, weir_device_traits *out) {
   const opencl_device *described = opencl_device_at(context, device);
   char name[1024] = "";
-  cl_ulong capacity = 0;
+  cl_ulong capacity = 0, largest = 0;
   weir_status status = DEVICE_INFO(described->id, CL_DEVICE_NAME, name);
   if (!status) status = DEVICE_INFO(described->id, CL_DEVICE_GLOBAL_MEM_SIZE, capacity);
+  if (!status) status = DEVICE_INFO(described->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, largest);
   memcpy(out->name, name, sizeof out->name - 1);
   out->capacity = capacity;
   out->alignment = OPENCL_ALIGNMENT;
-  out->largest_allocation = described->largest_allocation;
+  out->largest_allocation = largest - OPENCL_ALIGNMENT; /* which a segment may be padded by */
   return status;
 }
 

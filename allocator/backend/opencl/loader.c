@@ -23,7 +23,9 @@ static void *resolve(const char *name, bool required) {
 
 static void load(void) {
   loading_process = getpid();
-  if (!(library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL))) {
+  /* A program may bring a loader under another name, as Python's wheels do. */
+  const char *path = dlsym(RTLD_DEFAULT, "clGetPlatformIDs") ? NULL : "libOpenCL.so.1";
+  if (!(library = dlopen(path, RTLD_NOW | RTLD_LOCAL))) {
     snprintf(load_failure, sizeof load_failure, "%s", dlerror());
     return;
   }

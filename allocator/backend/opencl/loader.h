@@ -23,11 +23,13 @@
   X(Flush, true)                      \
   X(Finish, true)                     \
   X(CreateBuffer, true)               \
+  X(CreateSubBuffer, true)            \
   X(ReleaseMemObject, true)           \
   X(SVMAlloc, false)                  \
   X(SVMFree, false)                   \
   X(EnqueueMigrateMemObjects, true)   \
   X(EnqueueFillBuffer, true)          \
+  X(EnqueueCopyBuffer, true)          \
   X(EnqueueCopyBufferRect, true)      \
   X(EnqueueReadBufferRect, true)      \
   X(EnqueueWriteBufferRect, true)     \
@@ -50,7 +52,8 @@ typedef struct opencl_functions {
 /* Valid once opencl_load has succeeded. An optional function that the loader lacks is null. */
 extern opencl_functions opencl;
 
-/* Loads libOpenCL.so.1, for good. Fails in the child of a process that had done so. */
+/* Loads libOpenCL.so.1 for good, unless the program has a loader of its own. Fails in the child of
+ * a process that had done so. */
 weir_status opencl_load(void);
 
 /* A further function of the loaded library, or null. */

@@ -110,8 +110,7 @@ weir_status opencl_allocate(void *context, int device, size_t size, void **out) 
   segment *fresh = calloc(1, sizeof *fresh);
   if (!fresh) return opencl_no_host_memory();
   /* clSVMAlloc may refuse any alignment above that of the largest vector type. */
-  bool padded = on->svm && size <= on->largest_allocation - OPENCL_ALIGNMENT;
-  fresh->size = size + (padded ? OPENCL_ALIGNMENT : 0);
+  fresh->size = size + (on->svm ? OPENCL_ALIGNMENT : 0);
   status = take_addresses(on, fresh);
   if (!status) status = create_buffer(on, fresh);
   if (!status) {
@@ -123,7 +122,7 @@ weir_status opencl_allocate(void *context, int device, size_t size, void **out) 
     destroy_segment(on, fresh);
     return status;
   }
-  *out = fresh->base + (padded ? -(uintptr_t)fresh->base % OPENCL_ALIGNMENT : 0);
+  *out = fresh->base + -(uintptr_t)fresh->base % OPENCL_ALIGNMENT;
   return WEIR_OK;
 }
 

@@ -148,7 +148,7 @@ weir_status opencl_stream_query(void *context, int device, void *stream, bool *f
   return WEIR_OK;
 }
 
-/* clFinish succeeds even if the work failed. A marker tells. */
+/* Unlike clFinish, a marker tells if the work that it waits for fails. */
 weir_status opencl_stream_synchronize(void *context, int device, void *stream) {
   opencl_queue queue;
   cl_event marker = NULL;

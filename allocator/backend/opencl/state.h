@@ -21,7 +21,7 @@ typedef struct opencl_queue {
 
 typedef struct opencl_device {
   cl_device_id id;
-  size_t largest_allocation;
+  size_t buffer_alignment; /* of a sub-buffer's start */
 
   /* Null until the device is first used. The fields below it are set before it is. */
   _Atomic(cl_context) context;

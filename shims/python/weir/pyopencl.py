@@ -16,12 +16,32 @@ __all__ = ["Allocator", "record_queue"]
 _BUFFERS = 1
 
 
+def _import_pyopencl() -> Any:
+    """Where the system has no loader, weir is shown the one that pyopencl's wheel carries."""
+    cl = importlib.import_module("pyopencl")
+    try:
+        ctypes.CDLL("libOpenCL.so.1")
+    except OSError:
+        ctypes.CDLL(cl._cl.__file__, ctypes.RTLD_GLOBAL)
+    return cl
+
+
 def _device_of(queue: Any) -> int:
     handles = queue.context.int_ptr, queue.device.int_ptr
     return pointer_from(lib().weir_opencl_adopt, allocator(), *handles, _BUFFERS)
 
 
-def _retire(device: int, queue: Any) -> None:
+class _Cache:
+    """Empties a device's cache once nothing uses the device, as the end of a pool would."""
+
+    def __init__(self, device: int) -> None:
+        weakref.finalize(self, lib().weir_empty_cache, device).atexit = False
+
+
+_caches: weakref.WeakValueDictionary[int, _Cache] = weakref.WeakValueDictionary()
+
+
+def _retire(device: int, queue: Any, _cache: _Cache) -> None:
     lib().weir_stream_retire(device, queue.int_ptr)
 
 
@@ -31,7 +51,8 @@ class _AttachedQueue:
     def __init__(self, device: int, queue: Any) -> None:
         self.int_ptr: int = queue.int_ptr
         lib().weir_stream_attach(device, self.int_ptr)
-        weakref.finalize(self, _retire, device, queue).atexit = False
+        cache = _caches.get(device) or _caches.setdefault(device, _Cache(device))
+        weakref.finalize(self, _retire, device, queue, cache).atexit = False
 
 
 class Allocator:
@@ -41,7 +62,7 @@ class Allocator:
     """
 
     def __init__(self, queue: Any) -> None:
-        self._cl = importlib.import_module("pyopencl")
+        self._cl = _import_pyopencl()
         self._device = _device_of(queue)
         self._queue = _AttachedQueue(self._device, queue)
         self._alignment = queue.device.mem_base_addr_align // 8
@@ -71,7 +92,9 @@ class Allocator:
         try:
             return Block(request, self._queue)
         except OutOfMemoryError as error:
-            raise self._cl.MemoryError(f"weir: {error}") from None
+            code = self._cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
+            record = self._cl._cl._ErrorRecord(msg=str(error), code=code, routine="weir")
+            raise self._cl.MemoryError(record) from None
 
 
 def record_queue(buffer: Any, queue: Any) -> None:
