@@ -4,6 +4,7 @@
 #include "allocator/driver.h"
 #include "allocator/fence.h"
 #include "allocator/handoff.h"
+#include "allocator/observe.h"
 #include "allocator/pool.h"
 
 typedef struct route {
@@ -113,20 +114,37 @@ static weir_status add_route(weir_pool *pool, const weir_route *rule, bool is_ca
   return WEIR_OK;
 }
 
-static weir_status remove_route(weir_pool *pool, bool is_capture) {
+static weir_status remove_route(weir_pool *pool, bool is_capture, const void *token) {
   weir_device *device = pool->device;
   route *way = device->routes;
-  while (way && (way->pool != pool || way->is_capture != is_capture || way->ended)) way = way->next;
+  while (way && (way->pool != pool || way->ended ||
+                 (token ? way->rule.token != token : way->is_capture != is_capture)))
+    way = way->next;
   if (!way) {
     return weir_fail(WEIR_ERROR_ARGUMENT, "the pool has no open %s",
-                     is_capture ? "capture" : "route");
+                     token        ? "route with that token"
+                     : is_capture ? "capture"
+                                  : "route");
   }
   way->ended = true;
   while (way->running) lock_pause(&device->lock);
   UNLINK(&device->routes, way, next);
   device_set_detour(device, DETOUR_ROUTES, device->routes != NULL);
+  if (way->is_capture) {
+    pool->open_captures--;
+    atomic_fetch_sub(&device->declared_captures, 1);
+    capture_refresh(device);
+  }
   free(way);
   return WEIR_OK;
+}
+
+weir_status weir_route_end_by_token(weir_pool *pool, const void *token) {
+  REQUIRE(pool && token);
+  TRY(device_enter(pool->device));
+  weir_status status = remove_route(pool, false, token);
+  device_leave(pool->device);
+  return status;
 }
 
 weir_status weir_route_begin(weir_pool *pool, const weir_route *rule) {
@@ -140,7 +158,7 @@ weir_status weir_route_begin(weir_pool *pool, const weir_route *rule) {
 weir_status weir_route_end(weir_pool *pool) {
   REQUIRE(pool);
   TRY(device_enter(pool->device));
-  weir_status status = remove_route(pool, false);
+  weir_status status = remove_route(pool, false, NULL);
   device_leave(pool->device);
   return status;
 }
@@ -195,7 +213,7 @@ static weir_status add_watch(weir_device *device, const sighting *seen, weir_poo
   hold->endless = status != WEIR_OK;
   hold->next = device->watches;
   device->watches = hold;
-  hold->pool->watched_holds++;
+  if (!hold->pool->watched_holds++ && !hold->pool->declared_holds) observe_hold(hold->pool, true);
   hold->pool->open_captures++;
   if (home == device) atomic_fetch_add(&device->open_watches, 1);
   *pool = hold->pool;
@@ -250,7 +268,8 @@ void capture_refresh(weir_device *device) {
     watch *hold = *link;
     if (atomic_load(&hold->owners) == 1) {
       close_watch(device, hold);
-      hold->pool->watched_holds--;
+      if (!--hold->pool->watched_holds && !hold->pool->declared_holds)
+        observe_hold(hold->pool, false);
       *link = hold->next;
       let_go(hold);
       continue;
@@ -315,7 +334,7 @@ weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule) {
     /* Fence what is cached while that is still allowed. */
     capture_refresh(device);
     handoff_collect_all(device);
-    pool->declared_holds++;
+    if (!pool->declared_holds++ && !pool->watched_holds) observe_hold(pool, true);
     pool->open_captures++;
     atomic_fetch_add(&device->declared_captures, 1);
     doubt_streams(device, device);
@@ -330,12 +349,7 @@ weir_status weir_capture_end(weir_pool *pool) {
   REQUIRE(pool);
   weir_device *device = pool->device;
   TRY(device_enter(device));
-  weir_status status = remove_route(pool, true);
-  if (!status) {
-    pool->open_captures--;
-    atomic_fetch_sub(&device->declared_captures, 1);
-    capture_refresh(device);
-  }
+  weir_status status = remove_route(pool, true, NULL);
   device_leave(device);
   return status;
 }
@@ -350,7 +364,7 @@ weir_status weir_capture_release(weir_pool *pool) {
   }
   weir_status status = WEIR_OK;
   if (pool->declared_holds > open) {
-    pool->declared_holds--;
+    if (!--pool->declared_holds && !pool->watched_holds) observe_hold(pool, false);
     pool->replays_until = device->epoch;
   } else {
     status = open ? weir_fail(WEIR_ERROR_BUSY, "the pool's capture is still open")

@@ -5,9 +5,9 @@
 #include <strings.h>
 
 #include "allocator/allocator.h"
+#include "allocator/base/text.h"
 #include "allocator/driver.h"
 #include "allocator/process.h"
-#include "stats/text.h"
 
 static family *find_family(weir_allocator *allocator, int type) {
   family *kind = allocator->families;

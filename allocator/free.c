@@ -117,3 +117,8 @@ weir_status weir_free(weir_allocator *allocator, void *pointer) {
   }
   return free_general(allocator, pointer);
 }
+
+weir_status weir_free_on_stream(weir_device *device, void *pointer, void *stream_handle) {
+  TRY(weir_record_stream(device, pointer, stream_handle));
+  return weir_free(device->info.allocator, pointer);
+}

@@ -13,6 +13,7 @@ static void trace(weir_device *device, recorder_row row, const stream *actor) {
   if (!(device_detours(device) & DETOUR_TRACE)) return;
   /* Real handles are addresses, so they never have the top bit. */
   row.stream = actor->thread_bound ? ~actor->id : (uintptr_t)actor->handle;
+  row.thread_bound = actor->thread_bound;
   row.device = (actor->home ? actor->home : device)->label;
   recorder_add(&device->info.allocator->trace, row);
 }
@@ -21,7 +22,11 @@ static void trace_block(weir_device *device, recorder_op op, const block *range,
                         const stream *actor) {
   const char *text = op == RECORD_ALLOC && range->annex ? tag_text(range->annex->label) : NULL;
   trace(device,
-        (recorder_row){.op = op, .id = range->address, .bytes = range->requested, .tag = text},
+        (recorder_row){.op = op,
+                       .id = range->address,
+                       .bytes = range->requested,
+                       .tag = text,
+                       .pool = range->lane->zone->pool->id},
         actor);
 }
 
@@ -47,12 +52,22 @@ void observe_oom(const weir_pool *pool, const stream *actor, size_t size, size_t
       (weir_event){
           .kind = WEIR_EVENT_OOM, .address = driver_free, .size = size, .stream = actor->handle});
   trace(pool->device,
-        (recorder_row){.op = RECORD_OOM, .bytes = size, .tag = tag_text(tag_current())}, actor);
+        (recorder_row){
+            .op = RECORD_OOM, .bytes = size, .tag = tag_text(tag_current()), .pool = pool->id},
+        actor);
+}
+
+void observe_hold(const weir_pool *pool, bool held) {
+  trace(pool->device, (recorder_row){.op = held ? RECORD_HOLD : RECORD_RELEASE, .pool = pool->id},
+        &pool->device->null_stream);
 }
 
 /* ---- Starting and stopping a trace ---- */
 
 static void trace_live_blocks(weir_device *device) {
+  for (const weir_pool *pool = &device->pool; pool; pool = pool->next) {
+    if (pool->declared_holds || pool->watched_holds) observe_hold(pool, true);
+  }
   for (size_t i = 0; i < store_bucket_count(&device->store); i++) {
     for (const block *live = device->store.buckets[i]; live; live = live->next) {
       trace_block(device, RECORD_ALLOC, live, live->lane->owner);

@@ -16,6 +16,8 @@ void observe_range(const weir_pool *pool, weir_event_kind kind, uintptr_t addres
 
 void observe_oom(const weir_pool *pool, const stream *actor, size_t size, size_t driver_free);
 
+void observe_hold(const weir_pool *pool, bool held);
+
 /* These two hold the allocator's mutex instead, so that no new device is missed. */
 weir_status trace_start(weir_allocator *allocator, const char *path);
 weir_status trace_stop(weir_allocator *allocator);

@@ -1,9 +1,9 @@
 #include "allocator/oom.h"
 
+#include "allocator/base/text.h"
 #include "allocator/fence.h"
 #include "allocator/lane.h"
 #include "allocator/observe.h"
-#include "stats/text.h"
 
 static double in_mib(size_t bytes) { return (double)bytes / (double)MIB; }
 

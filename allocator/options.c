@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "stats/text.h"
+#include "allocator/base/text.h"
 #include "weir/backend.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -424,4 +424,16 @@ size_t weir_options_format(const weir_options *options, char *buffer, size_t siz
     }
   }
   return out.length;
+}
+
+weir_status weir_parse_size(const char *text, size_t *out) {
+  if (!text || !out) return weir_fail(WEIR_ERROR_ARGUMENT, "weir_parse_size: a null argument");
+  span value = trimmed(text, text + strlen(text));
+  size_t size = 0;
+  if (!size_parse(NULL, value, &size)) {
+    return weir_fail(WEIR_ERROR_BAD_OPTION, "'%.*s' is not a size such as 512M or 24GiB",
+                     SHOWN(value));
+  }
+  *out = size;
+  return WEIR_OK;
 }

@@ -8,6 +8,7 @@
 #include "allocator/fence.h"
 #include "allocator/handoff.h"
 #include "allocator/lane.h"
+#include "allocator/observe.h"
 
 void pool_init(weir_pool *pool, weir_device *device) {
   pool->device = device;
@@ -104,6 +105,7 @@ weir_status weir_pool_destroy(weir_pool *pool) {
   bool busy = pool_has_route(pool);
   if (!busy) {
     if (pool->declared_holds) pool->replays_until = device->epoch;
+    if (pool->declared_holds && !pool->watched_holds) observe_hold(pool, false);
     pool->declared_holds = 0;
     pool->ownerless = true;
     fence_next_round(device);

@@ -13,9 +13,9 @@
 
 #include <pthread.h>
 
+#include "allocator/base/array.h"
 #include "allocator/bins.h"
 #include "allocator/lock.h"
-#include "stats/array.h"
 #include "stats/history.h"
 #include "stats/ledger.h"
 #include "stats/recorder.h"

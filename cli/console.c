@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "stats/text.h"
+#include "allocator/base/text.h"
 
 /* ---- Progress ---- */
 

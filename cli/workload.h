@@ -4,8 +4,8 @@
 #ifndef CLI_WORKLOAD_H
 #define CLI_WORKLOAD_H
 
+#include "allocator/base/array.h"
 #include "cli/kernel_check.h"
-#include "stats/array.h"
 
 typedef struct workload {
   const target *on;

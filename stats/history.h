@@ -2,7 +2,7 @@
 #ifndef STATS_HISTORY_H
 #define STATS_HISTORY_H
 
-#include "stats/array.h"
+#include "allocator/base/array.h"
 #include "stats/snapshot.h"
 
 typedef struct history_entry {

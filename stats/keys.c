@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "stats/text.h"
+#include "allocator/base/text.h"
 #include "weir/backend.h"
 #include "weir/stats.h"
 

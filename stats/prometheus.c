@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "stats/text.h"
+#include "allocator/base/text.h"
 #include "weir/backend.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))

@@ -80,6 +80,8 @@ static void append_row(recorder *trace, recorder_row row) {
       snprintf(line, sizeof line, "use,%" PRIu64 ",,%zu,%s,", row.id, stream, row.device);
       break;
     case RECORD_FREE: snprintf(line, sizeof line, "free,%" PRIu64 ",,,,", row.id); break;
+    case RECORD_HOLD:
+    case RECORD_RELEASE: return;
     case RECORD_OOM:
       snprintf(line, sizeof line, "oom,,%" PRIu64 ",%zu,%s,", row.bytes, stream, row.device);
       break;

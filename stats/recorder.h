@@ -8,10 +8,17 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "stats/array.h"
+#include "allocator/base/array.h"
 #include "weir/options.h"
 
-typedef enum recorder_op { RECORD_ALLOC, RECORD_USE, RECORD_FREE, RECORD_OOM } recorder_op;
+typedef enum recorder_op {
+  RECORD_ALLOC,
+  RECORD_USE,
+  RECORD_FREE,
+  RECORD_OOM,
+  RECORD_HOLD,   /* a pool that no graph held now has a hold */
+  RECORD_RELEASE /* its last hold is gone */
+} recorder_op;
 
 typedef struct recorder_row {
   recorder_op op;
@@ -19,6 +26,8 @@ typedef struct recorder_row {
   uint64_t stream;    /* any value that tells streams apart; 0 is the default stream */
   const char *device; /* must outlive the recorder */
   const char *tag;
+  uint64_t pool;     /* of an alloc, an oom, a hold or a release; 0 is the default pool */
+  bool thread_bound; /* the stream is one thread's own, and dies with it */
 } recorder_row;
 
 typedef ARRAY_OF(char) recorder_text;

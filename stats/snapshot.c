@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "stats/array.h"
+#include "allocator/base/array.h"
 #include "weir/backend.h"
 
 typedef struct pool_copy {

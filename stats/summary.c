@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "stats/text.h"
+#include "allocator/base/text.h"
 #include "weir/stats.h"
 
 enum { LABEL_WIDTH = 22, CELL_WIDTH = 13 };

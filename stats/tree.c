@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "stats/text.h"
+#include "allocator/base/text.h"
 
 /* Pickle protocol 2, and only opcodes that the reader in PyTorch's viewer knows. */
 enum {

@@ -2,8 +2,8 @@
 #ifndef CLI_REPORT_PROFILE_H
 #define CLI_REPORT_PROFILE_H
 
+#include "allocator/base/array.h"
 #include "cli/replay.h"
-#include "stats/array.h"
 
 enum { PROFILE_SAMPLES = 8192 };
 

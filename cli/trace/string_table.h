@@ -2,8 +2,8 @@
 #ifndef CLI_TRACE_STRING_TABLE_H
 #define CLI_TRACE_STRING_TABLE_H
 
+#include "allocator/base/array.h"
 #include "cli/trace/id_map.h"
-#include "stats/array.h"
 
 enum { STRING_TABLE_RECENT = 256 };
 

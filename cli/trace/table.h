@@ -3,9 +3,9 @@
 #ifndef CLI_TRACE_TABLE_H
 #define CLI_TRACE_TABLE_H
 
+#include "allocator/base/array.h"
 #include "cli/trace/cell.h"
 #include "cli/trace/input.h"
-#include "stats/array.h"
 
 enum { TABLE_FIELDS = 6 };
 

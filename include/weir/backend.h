@@ -14,11 +14,6 @@
 extern "C" {
 #endif
 
-/* Sets the message that weir_last_error gives on this thread, and returns `status`. The arguments
- * may include the previous message. */
-weir_status weir_fail(weir_status status, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
-
 /* weir zeroes the two structs below before a back end fills them. They may grow. */
 
 typedef struct weir_device_traits {

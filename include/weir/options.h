@@ -62,6 +62,9 @@ weir_status weir_options_defaults(weir_options *options, size_t struct_size);
 /* Applies "key:value,key:value" on top of `options`. Null or empty text changes nothing. */
 weir_status weir_options_parse(weir_options *options, const char *text);
 
+/* Reads a size as the options spell it, such as "24GiB" or "1.5 G". */
+weir_status weir_parse_size(const char *text, size_t *out);
+
 /* Writes text that parses back to `options`, as snprintf does, and returns its whole length. */
 size_t weir_options_format(const weir_options *options, char *buffer, size_t size);
 

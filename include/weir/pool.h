@@ -47,7 +47,7 @@ weir_status weir_pool_alloc(weir_pool *pool, size_t size, size_t alignment, void
 /* The pool's share of its device's stats. The device's two resets cover it. */
 weir_status weir_pool_stats(weir_pool *pool, weir_stats *out);
 
-/* As weir_trim (see weir/sharing.h), for one pool. */
+/* As weir_trim, for one pool. */
 weir_status weir_pool_trim(weir_pool *pool, size_t keep_bytes);
 
 /* ---- Routes ---- */
@@ -60,16 +60,21 @@ typedef struct weir_route {
   void *stream;
   bool (*matches)(void *user, void *stream);
   void *user;
+  const void *token; /* optional: any address that names this route, for weir_route_end_by_token */
 } weir_route;
 
 #define WEIR_ROUTE_INIT \
-  { sizeof(weir_route), NULL, NULL, NULL }
+  { sizeof(weir_route), NULL, NULL, NULL, NULL }
 
 /* A pool may have several routes. Where more than one matches, the newest wins. */
 weir_status weir_route_begin(weir_pool *pool, const weir_route *rule);
 
 /* Ends the pool's newest route that is no capture, once no thread is inside its `matches`. */
 weir_status weir_route_end(weir_pool *pool);
+
+/* Ends the pool's newest route or capture that has this token, whatever began after it, as
+ * weir_route_end or weir_capture_end would. */
+weir_status weir_route_end_by_token(weir_pool *pool, const void *token);
 
 /* ---- Graphs ---- */
 

@@ -8,10 +8,6 @@
 extern "C" {
 #endif
 
-/* Gives idle memory back until at most `keep_bytes` are reserved, or none is left to give. Waits
- * for queued work only if finished memory is not enough. Does nothing while a capture is open. */
-weir_status weir_trim(weir_device *device, size_t keep_bytes);
-
 /* ---- Callbacks ---- */
 
 /* A request for `bytes` is about to fail. Return true after freeing something, and weir tries
@@ -31,10 +27,12 @@ typedef struct weir_callbacks {
   void *user;
   weir_pressure_fn on_pressure;
   weir_mapping_fn on_map, on_unmap;
+  /* If set, these hear of whole plain segments, and the two above of chunks alone. */
+  weir_mapping_fn on_segment_alloc, on_segment_free;
 } weir_callbacks;
 
 #define WEIR_CALLBACKS_INIT \
-  { sizeof(weir_callbacks), NULL, NULL, NULL, NULL }
+  { sizeof(weir_callbacks), NULL, NULL, NULL, NULL, NULL, NULL }
 
 /* Copies `functions`, and tells `on_map` of the ranges that are mapped already. */
 weir_status weir_callbacks_add(weir_device *device, const weir_callbacks *functions);

@@ -62,10 +62,6 @@ size_t weir_max_memory_reserved(weir_device *device);
 weir_status weir_reset_peak_memory_stats(weir_device *device);
 weir_status weir_reset_accumulated_memory_stats(weir_device *device);
 
-/* Gives back all the memory that it can, waiting for queued work on cached blocks. While a
- * capture is open on the device it does nothing. */
-weir_status weir_empty_cache(weir_device *device);
-
 /* ---- Keys and text ---- */
 
 /* The key at `index`, or null past the last: PyTorch's 122 in sorted order, then weir's own. */

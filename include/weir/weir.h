@@ -15,7 +15,10 @@
 extern "C" {
 #endif
 
-#define WEIR_VERSION "0.1.0"
+#define WEIR_VERSION "0.2.0"
+#define WEIR_VERSION_MAJOR 0
+#define WEIR_VERSION_MINOR 2
+#define WEIR_VERSION_PATCH 0
 
 /* The version of the library that is running. */
 const char *weir_version(void);
@@ -48,6 +51,25 @@ const char *weir_status_name(weir_status status);
 
 /* Why this thread's latest failed call failed. Valid until the thread next calls weir. */
 const char *weir_last_error(void);
+
+/* Sets the message that weir_last_error gives on this thread, and returns `status`. For back ends
+ * and shims. The arguments may include the previous message. */
+weir_status weir_fail(weir_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* ---- The log ---- */
+
+typedef enum weir_log_level {
+  WEIR_LOG_NOTE,   /* weir has done without something, such as virtual backing */
+  WEIR_LOG_WARNING /* a finding of the `debug` option, or a trace that cannot be written */
+} weir_log_level;
+
+/* Gets one printable line at a time, on any thread. It must not call weir. */
+typedef void (*weir_log_fn)(void *user, weir_log_level level, const char *message);
+
+/* For the whole process. With null, the default, warnings go to standard error and notes nowhere.
+ * Returns once the previous callback is not running. */
+void weir_set_log_callback(weir_log_fn function, void *user);
 
 /* ---- Allocators ---- */
 
@@ -106,6 +128,14 @@ const weir_device_info *weir_device_describe(const weir_device *device);
 weir_status weir_set_memory_limit(weir_device *device, size_t bytes);
 size_t weir_memory_limit(weir_device *device);
 
+/* Gives back all the memory that it can, waiting for queued work on cached blocks. While a
+ * capture is open on the device it does nothing. */
+weir_status weir_empty_cache(weir_device *device);
+
+/* Gives idle memory back until at most `keep_bytes` are reserved, or none is left to give. Waits
+ * for queued work only if finished memory is not enough. Does nothing while a capture is open. */
+weir_status weir_trim(weir_device *device, size_t keep_bytes);
+
 /* The size of the largest cached block, on any stream. No driver call. */
 size_t weir_largest_free_block(weir_device *device);
 
@@ -129,6 +159,10 @@ weir_status weir_alloc_aligned(weir_device *device, size_t size, size_t alignmen
  * for it, may go on using it. Each of those streams must still exist, or have been retired.
  * Freeing null succeeds. */
 weir_status weir_free(weir_allocator *allocator, void *pointer);
+
+/* Frees a block that work queued on `stream`, a stream of `device`, may still use: as
+ * weir_record_stream and then weir_free, and as fast as weir_free on the block's own stream. */
+weir_status weir_free_on_stream(weir_device *device, void *pointer, void *stream);
 
 /* Says that the block at `pointer` is also used on `stream`, a stream of `device`, which need not
  * be the block's device. After its free, the block is not reused until that work is finished. */

@@ -1,9 +1,9 @@
 /* Counting and listing the live handles. */
 #include <inttypes.h>
 
+#include "allocator/base/text.h"
 #include "shims/aoti/table.h"
 #include "shims/aoti/tensor.h"
-#include "stats/text.h"
 
 static void count_one(void *context, weir_aoti_tensor handle, const void *record) {
   (void)handle, (void)record;

@@ -7,7 +7,7 @@
 
 #include "allocator/backend/opencl/entries.h"
 #include "allocator/backend/opencl/loader.h"
-#include "stats/array.h"
+#include "allocator/base/array.h"
 
 /* Blocks are aligned as much, so that the core loses nothing at a segment's ends. */
 enum { OPENCL_ALIGNMENT = 512, OPENCL_MAX_DEVICES = 64 };

@@ -1,8 +1,10 @@
-#include "stats/text.h"
+#include "allocator/base/text.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 text_buffer text_begin(char *buffer, size_t size) {
   if (buffer && size) buffer[0] = '\0';
@@ -40,4 +42,17 @@ const char *text_next_character(const char **cursor, size_t *length) {
   *cursor += valid ? valid : 1;
   *length = valid ? valid : sizeof replacement - 1;
   return valid ? start : replacement;
+}
+
+void text_make_printable(char *text) {
+  while (*text) {
+    const char *cursor = text;
+    size_t length;
+    const unsigned char *character = (const unsigned char *)text_next_character(&cursor, &length);
+    const bool malformed = character != (unsigned char *)text;
+    const bool control =
+        *character < ' ' || *character == 0x7F || (*character == 0xC2 && character[1] < 0xA0);
+    if (malformed || control) memset(text, '?', (size_t)(cursor - text));
+    text += cursor - text;
+  }
 }

@@ -1,6 +1,6 @@
 /* Growth for plain arrays. */
-#ifndef STATS_ARRAY_H
-#define STATS_ARRAY_H
+#ifndef ALLOCATOR_BASE_ARRAY_H
+#define ALLOCATOR_BASE_ARRAY_H
 
 #include <stdbool.h>
 #include <stdlib.h>

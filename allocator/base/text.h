@@ -1,6 +1,6 @@
 /* Builds text in a fixed buffer as snprintf does: what does not fit is counted but not written. */
-#ifndef WEIR_STATS_TEXT_H
-#define WEIR_STATS_TEXT_H
+#ifndef ALLOCATOR_BASE_TEXT_H
+#define ALLOCATOR_BASE_TEXT_H
 
 #include <stddef.h>
 
@@ -18,5 +18,8 @@ void text_append(text_buffer *out, const char *format, ...) __attribute__((forma
 /* The character at `*cursor`, which must not be the terminator, as `*length` bytes of valid UTF-8.
  * A malformed byte gives U+FFFD. Moves the cursor past what it read. */
 const char *text_next_character(const char **cursor, size_t *length);
+
+/* Replaces control characters and malformed bytes, which a terminal might obey, with '?'. */
+void text_make_printable(char *text);
 
 #endif

@@ -1,0 +1,67 @@
+/* All that weir asks of the operating system beyond ISO C and the POSIX calls that every system
+ * has. A port supplies one file like os_linux.c. */
+#ifndef ALLOCATOR_BASE_OS_H
+#define ALLOCATOR_BASE_OS_H
+
+#include <locale.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* ---- Memory ---- */
+
+size_t os_page_size(void);
+
+/* The machine's memory, or the limit of the process's container if that is less. */
+size_t os_memory_capacity(void);
+size_t os_memory_available(void);
+
+/* Whether the process has a limit on its addresses, as `ulimit -v` sets. */
+bool os_limits_addresses(void);
+
+/* Each of these gives an errno. Reserved addresses hold no memory; they read as zeros if
+ * `readable`, and cannot be written. Committed ones are private to the process, and are huge pages
+ * if possible. */
+int os_reserve(size_t size, size_t alignment, bool readable, void **out);
+int os_commit(void *address, size_t size);
+int os_decommit(void *address, size_t size); /* leaves them readable */
+int os_unreserve(void *address, size_t size);
+
+/* ---- Threads ---- */
+
+/* Sleeps until woken, unless `*word` has stopped being `expected`. It may return early. */
+void os_wait(atomic_uint *word, unsigned expected);
+void os_wake(atomic_uint *word, bool all);
+
+/* The same wait for a waker that uses no fence: it stores to `*flag`, then loads `*word`. Does not
+ * sleep unless `*flag` is still set after the caller's own stores have reached every thread. */
+void os_wait_while(atomic_uint *word, unsigned expected, const atomic_bool *flag);
+
+/* One turn of a spin. */
+void os_relax(void);
+
+/* ---- The process ---- */
+
+bool os_is_main_thread(void);
+
+/* Has this thread call `function` when it ends or calls exit, before any atexit handler. */
+bool os_at_thread_exit(void (*function)(void *unused));
+
+/* Null in a program that runs with raised privileges. */
+const char *os_getenv(const char *name);
+
+/* Text that lasts to the end of the expression. */
+typedef struct os_error {
+  char text[128];
+} os_error_t;
+
+os_error_t os_describe_error(int error);
+
+/* A write to a closed pipe, or past the limit on a file's size, raises a signal that would kill the
+ * program. Between these two calls it only fails. They keep errno. */
+sigset_t os_hold_write_signals(void);
+void os_drop_write_signals(const sigset_t *previous);
+
+#endif

@@ -1,0 +1,179 @@
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <linux/membarrier.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "allocator/base/os.h"
+
+/* ---- Memory ---- */
+
+size_t os_page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+
+/* Copies what follows `label` on the first line that has it, or else an empty string. */
+static void read_after(const char *path, const char *label, char out[PATH_MAX]) {
+  *out = '\0';
+  FILE *file = fopen(path, "re");
+  if (!file) return;
+  for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
+    const char *found = strstr(line, label);
+    if (!found) continue;
+    found += strlen(label);
+    snprintf(out, PATH_MAX, "%.*s", (int)strcspn(found, "\n"), found);
+    break;
+  }
+  fclose(file);
+}
+
+/* SIZE_MAX if there is none, as in "max". */
+static size_t read_number(const char *path, const char *label) {
+  char text[PATH_MAX], *end = NULL;
+  read_after(path, label, text);
+  const size_t number = strtoull(text, &end, 10);
+  return end == text ? SIZE_MAX : number;
+}
+
+/* The least limit from the process's control group up to the root. */
+static size_t group_limit(const char *controller, const char *root, const char *file) {
+  char group[PATH_MAX], path[2 * PATH_MAX];
+  read_after("/proc/self/cgroup", controller, group);
+  size_t least = SIZE_MAX;
+  for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+    *end = '\0';
+    snprintf(path, sizeof path, "%s%s/%s", root, group, file);
+    const size_t limit = read_number(path, "");
+    if (limit < least) least = limit;
+  }
+  return least;
+}
+
+size_t os_memory_capacity(void) {
+  const size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * os_page_size();
+  const size_t v2 = group_limit("0::", "/sys/fs/cgroup", "memory.max");
+  const size_t v1 = group_limit(":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes");
+  const size_t container = v1 < v2 ? v1 : v2;
+  return container < machine ? container : machine;
+}
+
+/* sysconf counts the page cache as taken, so it is only the fallback. */
+size_t os_memory_available(void) {
+  const size_t kib = read_number("/proc/meminfo", "MemAvailable:"), capacity = os_memory_capacity();
+  const size_t bytes =
+      kib == SIZE_MAX ? (size_t)sysconf(_SC_AVPHYS_PAGES) * os_page_size() : kib * 1024;
+  return bytes < capacity ? bytes : capacity;
+}
+
+bool os_limits_addresses(void) {
+  struct rlimit addresses;
+  return getrlimit(RLIMIT_AS, &addresses) != 0 || addresses.rlim_cur != RLIM_INFINITY;
+}
+
+int os_reserve(size_t size, size_t alignment, bool readable, void **out) {
+  const size_t padding = alignment > os_page_size() ? alignment : 0;
+  if (size > SIZE_MAX - padding) return ENOMEM;
+  char *padded = mmap(NULL, size + padding, readable ? PROT_READ : PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (padded == MAP_FAILED) return errno;
+  const size_t before = padding ? -(uintptr_t)padded % padding : 0;
+  if (before) munmap(padded, before);
+  if (padding) munmap(padded + before + size, padding - before);
+  *out = padded + before;
+  return 0;
+}
+
+int os_commit(void *address, size_t size) {
+  if (mprotect(address, size, PROT_READ | PROT_WRITE) != 0) return errno;
+  (void)madvise(address, size, MADV_HUGEPAGE); /* small pages work too */
+  return 0;
+}
+
+int os_decommit(void *address, size_t size) {
+  void *fresh = mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  return fresh == MAP_FAILED ? errno : 0;
+}
+
+int os_unreserve(void *address, size_t size) { return munmap(address, size) == 0 ? 0 : errno; }
+
+/* ---- Threads ---- */
+
+void os_wait(atomic_uint *word, unsigned expected) {
+  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, NULL);
+}
+
+void os_wake(atomic_uint *word, bool all) {
+  syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, all ? INT_MAX : 1);
+}
+
+static bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+/* The kernel runs a fence on each of the process's cores. Where a sandbox forbids that, a wake may
+ * be missed, so the sleep has an end. */
+void os_wait_while(atomic_uint *word, unsigned expected, const atomic_bool *flag) {
+  static const struct timespec millisecond = {.tv_nsec = 1000000};
+  const bool fenced = membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||
+                      (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+                       membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED));
+  if (!atomic_load(flag)) return;
+  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, fenced ? NULL : &millisecond);
+}
+
+void os_relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb"); /* yield takes next to no time */
+#endif
+}
+
+/* ---- The process ---- */
+
+bool os_is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
+
+/* glibc's hook for the destructors of C++'s thread_local. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *) __attribute__((weak));
+extern void *__dso_handle;
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+bool os_at_thread_exit(void (*function)(void *unused)) {
+  return __cxa_thread_atexit_impl && __cxa_thread_atexit_impl(function, NULL, &__dso_handle) == 0;
+}
+
+const char *os_getenv(const char *name) { return secure_getenv(name); }
+
+os_error_t os_describe_error(int error) {
+  os_error_t described;
+  char buffer[sizeof described.text];
+  snprintf(described.text, sizeof described.text, "%s", strerror_r(error, buffer, sizeof buffer));
+  return described;
+}
+
+static const int write_signals[] = {SIGPIPE, SIGXFSZ};
+
+sigset_t os_hold_write_signals(void) {
+  sigset_t held, previous;
+  sigemptyset(&held);
+  for (size_t i = 0; i < 2; i++) sigaddset(&held, write_signals[i]);
+  pthread_sigmask(SIG_BLOCK, &held, &previous);
+  return previous;
+}
+
+/* A signal that the program had blocked itself is left for it. */
+void os_drop_write_signals(const sigset_t *previous) {
+  const int error = errno;
+  sigset_t ours;
+  sigemptyset(&ours);
+  for (size_t i = 0; i < 2; i++) {
+    if (!sigismember(previous, write_signals[i])) sigaddset(&ours, write_signals[i]);
+  }
+  while (sigtimedwait(&ours, NULL, &(struct timespec){0}) > 0) continue;
+  pthread_sigmask(SIG_SETMASK, previous, NULL);
+  errno = error;
+}
