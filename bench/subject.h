@@ -2,7 +2,7 @@
 #ifndef WEIR_BENCH_SUBJECT_H
 #define WEIR_BENCH_SUBJECT_H
 
-#include "cli/trace/trace.h"
+#include "traces/reader/trace.h"
 #include "weir/plugin.h"
 
 struct subject {

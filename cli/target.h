@@ -3,7 +3,7 @@
 #ifndef CLI_TARGET_H
 #define CLI_TARGET_H
 
-#include "cli/trace/trace.h"
+#include "traces/reader/trace.h"
 #include "weir/options.h"
 
 typedef struct target_settings {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "sim/sim.h"
-#include "tests/cli/files.h"
+#include "tests/traces/files.h"
 #include "weir/options.h"
 #include "weir/snapshot.h"
 
@@ -19,8 +19,8 @@ namespace {
 using namespace std::string_literals;
 
 constexpr int64_t kMiB = 1 << 20;
-const char kVersion1[] = "tests/cli/fixtures/version1.csv";
-const char kPickle[] = "tests/cli/fixtures/pytorch.pickle";
+const char kVersion1[] = "tests/traces/fixtures/version1.csv";
+const char kPickle[] = "tests/traces/fixtures/pytorch.pickle";
 const char kOnDropIn[] = "LD_LIBRARY_PATH=sim WEIR_SIM=devices:3 ";
 
 struct Outcome {
@@ -108,7 +108,7 @@ TEST(CommandLine, TroubleWithFilesGivesStatus1) {
 }
 
 TEST(CommandLine, PathsAreRelativeToWhereBazelRunWasTyped) {
-  Expect(0, "BUILD_WORKING_DIRECTORY=tests/cli/fixtures ./weir replay rmm.csv");
+  Expect(0, "BUILD_WORKING_DIRECTORY=tests/traces/fixtures ./weir replay rmm.csv");
 }
 
 // ---- replay ----
@@ -241,7 +241,7 @@ TEST(Replay, ShowsWhatPyTorchReserved) {
 }
 
 TEST(Replay, LeavesOutFailedRequestsUnlessAsked) {
-  const std::string replay = "replay tests/cli/fixtures/rmm.csv";
+  const std::string replay = "replay tests/traces/fixtures/rmm.csv";
   EXPECT_CONTAINS(Json(replay).err, "left out: 1, of up to 128.00 GiB");
   EXPECT_GT(Json(replay + " --retry-failed --capacity 200G").Number("peak_live"), 128LL << 30);
 }

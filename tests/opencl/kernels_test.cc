@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "tests/cli/files.h"
 #include "tests/opencl/aliased_memory.h"
 #include "tests/opencl/fixture.h"
+#include "tests/traces/files.h"
 
 extern "C" {
 #include "cli/replay.h"

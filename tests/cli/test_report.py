@@ -1,0 +1,130 @@
+"""Opens reports in headless Chromium. .ci/suites/report runs this, with $WEIR as the command."""
+
+import os
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+FIXTURES = Path(__file__).parents[1] / "traces" / "fixtures"
+HEADER = "op,id,bytes,stream,device,tag\n"
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    """Opens the report of a file or of rows, which may log no error and fetch nothing."""
+    page = browser.new_page(viewport={"width": 1280, "height": 1400}, offline=True)
+    errors, requests = [], []
+    page.on("pageerror", errors.append)
+    page.on("console", errors.append)
+    page.on("request", lambda request: requests.append(request.url))
+    report = tmp_path / "report.html"
+
+    def open_it(source, *flags, name="trace.csv", status=0):
+        if isinstance(source, str):
+            (tmp_path / name).write_text(HEADER + source)
+            source = tmp_path / name
+        command = [os.environ["WEIR"], "report", source, "-o", report, *flags]
+        assert subprocess.run(command, check=False).returncode == status
+        page.goto(report.as_uri())
+        return page
+
+    yield open_it
+    page.close()
+    assert errors == []
+    assert requests == [report.as_uri()]
+
+
+def point(page, chart, across, down):
+    box = page.locator(chart).bounding_box()
+    return box["x"] + across * box["width"], box["y"] + down * box["height"]
+
+
+def hover(page, chart, across, down):
+    page.mouse.move(*point(page, chart, across, down))
+    return page.inner_text("#tooltip") if page.is_visible("#tooltip") else ""
+
+
+def test_a_snapshot_shows_its_figures_and_stacks(open_report):
+    page = open_report(FIXTURES / "pytorch.pickle")
+    assert "Peak live\n42 MiB" in page.inner_text("#figures")
+    assert "PyTorch reserved\n50 MiB" in page.inner_text("#figures")
+    assert "left out: 1" in page.inner_text("#notices")
+    assert page.locator("#waste tr").count() == 5
+    largest = page.locator("#largest tr").nth(1)
+    assert largest.inner_text().startswith("30 MiB")
+    assert "<module>" not in largest.inner_text()
+    largest.locator("summary").click()
+    assert "forward (model.py:12)\n<module> (model.py:40)" in largest.inner_text()
+
+
+def test_hovering_names_what_is_under_the_pointer(open_report):
+    page = open_report(
+        f"alloc,1,{64 * MIB},0,,first\nstep\nfree,1\nstep\nalloc,2,{64 * MIB},3,,second\nstep\n"
+    )
+    assert "first" in hover(page, "#map", 0.2, 0.5)
+    assert hover(page, "#map", 0.55, 0.5) == ""
+    assert "stream 3\nlive from 5 to the end\nsecond" in hover(page, "#map", 0.9, 0.5)
+    assert "live 64 MiB" in hover(page, "#timeline", 0.3, 0.5)
+    assert "live 0 B" in hover(page, "#timeline", 0.6, 0.5)
+    assert "2 requests, 128 MiB in all" in hover(page, "#histogram", 0.5, 0.5)
+
+
+def test_dragging_zooms_and_the_button_undoes_it(open_report):
+    page = open_report(f"alloc,1,{64 * MIB},0,,first\nstep\nfree,1\nalloc,2,{64 * MIB},0,,second\n")
+    page.mouse.move(*point(page, "#timeline", 0.1, 0.5))
+    page.mouse.down()
+    page.mouse.move(*point(page, "#timeline", 0.45, 0.5))
+    page.mouse.up()
+    assert "first" in hover(page, "#map", 0.9, 0.5)
+    page.click("#reset")
+    assert "second" in hover(page, "#map", 0.9, 0.5)
+
+
+def test_each_device_can_be_chosen(open_report):
+    page = open_report(FIXTURES / "version1.csv")
+    for label, peak in [("cuda:1", "32 MiB"), ("host:0", "512 B"), ("cuda:0", "64.01 MiB")]:
+        page.select_option("#device", label)
+        assert f"Peak live\n{peak}" in page.inner_text("#figures")
+    for colour in ["tag", "stream"]:
+        page.select_option("#colour", colour)
+    page.select_option("#weight", "bytes")
+
+
+def test_the_users_text_stays_text(open_report):
+    markup = "</script><!--<script><img src=x onerror=console.log(1)>&amp;"
+    page = open_report(f'alloc,1,{MIB},0,a<b>c:0,"{markup}"\n', name="<i>x&lt;.csv")
+    assert page.inner_text("#file") == "<i>x&lt;.csv"
+    assert page.text_content("#device") == "a<b>c:0"
+    assert markup in page.inner_text("#largest")
+    assert markup in hover(page, "#map", 0.5, 0.5)
+    assert page.locator("img, b, i").count() == 0
+
+
+def test_a_replay_that_fails_at_once_still_has_a_page(open_report):
+    page = open_report(f"alloc,1,{64 * MIB}\n", "--capacity", "8M", status=1)
+    assert "stopped at event 1 of 1" in page.inner_text(".failure")
+    assert hover(page, "#map", 0.5, 0.5) == ""
+    assert "live 0 B" in hover(page, "#timeline", 0.5, 0.5)
+
+
+def test_a_page_past_the_limit_says_what_it_leaves_out(open_report):
+    chance = random.Random(1)
+    rows = [f"alloc,{block},{MIB}\n" for block in range(100)]
+    for block in chance.choices(range(100), k=650_000):
+        rows.append(f"free,{block}\nalloc,{block},{chance.randrange(1, 8 * MIB)}\n")
+    page = open_report("".join(rows))
+    assert "600,000 largest in area of 650,100 blocks" in page.inner_text("#map-note")
+    assert "Allocations\n650,100" in page.inner_text("#figures")
+    # Any one point may be a hole.
+    assert any("live from" in hover(page, "#map", 0.5, down / 20) for down in range(2, 18))

@@ -1,0 +1,12 @@
+/* Writes a snapshot's list of stack frames as a tag. */
+#ifndef TRACES_READER_FRAMES_H
+#define TRACES_READER_FRAMES_H
+
+#include "traces/reader/parsed.h"
+
+enum { FRAMES_TEXT_SIZE = 4096 };
+
+/* One frame to a line, for as many as fit. Returns the length. */
+size_t frames_text(const parsed *data, parsed_value frames, char out[FRAMES_TEXT_SIZE]);
+
+#endif
