@@ -63,11 +63,6 @@ void ledger_reserve(ledger *book, size_kind kind, int64_t bytes) {
   ++*(bytes > 0 ? &book->counters.device_alloc : &book->counters.device_free);
 }
 
-void ledger_transfer(ledger *book, size_kind from, size_kind to, int64_t bytes) {
-  change_reserved(book, from, -bytes);
-  change_reserved(book, to, bytes);
-}
-
 static void for_each_stat(ledger *book, int kind, void (*visit)(weir_stat *)) {
   visit(&book->segments[kind]);
   visit(&book->reserved[kind]);

@@ -82,9 +82,6 @@ static inline void ledger_split(ledger *book, size_kind kind, int64_t count, int
 /* One segment was taken from the driver, or given back if `bytes` is negative. */
 void ledger_reserve(ledger *book, size_kind kind, int64_t bytes);
 
-/* One segment now serves the other kind of block. */
-void ledger_transfer(ledger *book, size_kind from, size_kind to, int64_t bytes);
-
 static inline size_t ledger_reserved(const ledger *book) {
   return (size_t)book->reserved[KIND_ALL].current;
 }

@@ -3,15 +3,28 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "weir/backend.h"
+#include "allocator/base/log.h"
+#include "allocator/base/os.h"
+#include "stats/file.h"
+#include "stats/tag.h"
 
 /* A crash loses at most this much of a trace. */
 enum { FLUSH_BYTES = 16 << 10 };
+
+/* Well within what the reader takes, and more than any program keeps busy. */
+enum { MOST_STREAMS = 4096 };
+
+typedef struct recorder_stream {
+  uint64_t key;
+  const char *device;
+  size_t number;
+} recorder_stream_t;
 
 void recorder_init(recorder *trace) {
   *trace = (recorder){.file = -1};
@@ -50,45 +63,61 @@ static void append(recorder *trace, const char *text, size_t length) {
 
 static void append_text(recorder *trace, const char *text) { append(trace, text, strlen(text)); }
 
-static void append_quoted(recorder *trace, const char *text) {
-  append_text(trace, "\"");
-  for (; *text; text++) {
+static void append_tag(recorder *trace, const char *text) {
+  /* A spreadsheet would run it as a formula. The reader trims the space. */
+  append_text(trace, strchr("=+-@", *text) ? "\" " : "\"");
+  for (const char *end = tag_written_end(text); text < end; text++) {
     if (*text == '"') append_text(trace, "\"");
     append(trace, (unsigned char)*text < ' ' ? " " : text, 1);
   }
   append_text(trace, "\"");
 }
 
-static size_t stream_number(recorder *trace, uint64_t stream) {
-  if (!stream) return 0;
-  for (size_t number = trace->streams.count; number; number--) {
-    if (trace->streams.items[number - 1] == stream) return number;
+/* Nothing says when a stream dies. So a thread's own stream goes by the thread's id, which later
+ * threads take over, and past the limit a new stream takes the number that has rested longest. */
+static size_t stream_number(recorder *trace, const recorder_row *row) {
+  if (!row->stream) return 0;
+  const uint64_t key = row->thread_bound ? ~(uint64_t)(uintptr_t)pthread_self() : row->stream;
+  const size_t count = trace->streams.count;
+  recorder_stream_t *all = trace->streams.items, *found = NULL;
+  for (size_t i = count; i-- && !(found && found->key == key);) {
+    if (all[i].device == row->device) found = &all[i];
   }
-  if (!ARRAY_APPEND(trace->streams, stream)) trace->error = ENOMEM;
-  return trace->streams.count;
+  if (!found || (found->key != key && count < MOST_STREAMS)) {
+    const recorder_stream_t added = {key, row->device, count + 1};
+    if (!ARRAY_APPEND(trace->streams, added)) trace->error = ENOMEM;
+    return added.number;
+  }
+  const recorder_stream_t latest = {key, row->device, found->number};
+  memmove(found, found + 1, (size_t)(all + count - 1 - found) * sizeof *found);
+  all[count - 1] = latest;
+  return latest.number;
 }
 
 static void append_row(recorder *trace, recorder_row row) {
   char line[160];
-  size_t stream = stream_number(trace, row.stream);
   switch (row.op) {
     case RECORD_ALLOC:
       snprintf(line, sizeof line, "alloc,%" PRIu64 ",%" PRIu64 ",%zu,%s,", row.id, row.bytes,
-               stream, row.device);
+               stream_number(trace, &row), row.device);
       break;
     case RECORD_USE:
-      snprintf(line, sizeof line, "use,%" PRIu64 ",,%zu,%s,", row.id, stream, row.device);
+      snprintf(line, sizeof line, "use,%" PRIu64 ",,%zu,%s,", row.id, stream_number(trace, &row),
+               row.device);
       break;
     case RECORD_FREE: snprintf(line, sizeof line, "free,%" PRIu64 ",,,,", row.id); break;
-    case RECORD_HOLD:
-    case RECORD_RELEASE: return;
+    case RECORD_HOLD: snprintf(line, sizeof line, "hold,,,,%s,", row.device); break;
+    case RECORD_RELEASE: snprintf(line, sizeof line, "release,,,,%s,", row.device); break;
     case RECORD_OOM:
-      snprintf(line, sizeof line, "oom,,%" PRIu64 ",%zu,%s,", row.bytes, stream, row.device);
+      snprintf(line, sizeof line, "oom,,%" PRIu64 ",%zu,%s,", row.bytes, stream_number(trace, &row),
+               row.device);
       break;
   }
   append_text(trace, line);
-  if (row.tag && *row.tag) append_quoted(trace, row.tag);
-  append_text(trace, "\n");
+  if (row.tag && *row.tag) append_tag(trace, row.tag);
+  const bool has_pool = row.pool && row.op != RECORD_USE && row.op != RECORD_FREE;
+  if (has_pool) snprintf(line, sizeof line, ",%" PRIu64 "\n", row.pool);
+  append_text(trace, has_pool ? line : ",\n");
 }
 
 void recorder_add(recorder *trace, recorder_row row) {
@@ -101,29 +130,32 @@ void recorder_add(recorder *trace, recorder_row row) {
 
 /* ---- The file, under file_mutex ---- */
 
-/* Returns an errno. A closed pipe or a size limit also raises a signal, which must not kill the
- * program, so that is held back and swallowed. */
+/* Returns an errno. */
 static int write_all(int file, const char *bytes, size_t size) {
-  sigset_t fatal, previous;
-  sigemptyset(&fatal);
-  sigaddset(&fatal, SIGPIPE);
-  sigaddset(&fatal, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &fatal, &previous);
+  if (!size) return 0;
+  const sigset_t signals = os_hold_write_signals();
   int error = 0;
   for (size_t done = 0; done < size && !error;) {
     ssize_t written = write(file, bytes + done, size - done);
     if (written >= 0) done += (size_t)written;
     if (written < 0 && errno != EINTR) error = errno;
   }
-  if (error == EPIPE || error == EFBIG) sigtimedwait(&fatal, NULL, &(struct timespec){0});
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  os_drop_write_signals(&signals);
   return error;
 }
 
-/* Writes the rows so far and then `last`. Returns the trace's first errno. */
-static int flush(recorder *trace, const char *last, bool stay_open) {
+/* A program that is recorded through WEIR_CONF makes no call that could return the error. */
+static void note_error(recorder *trace, int error) {
+  if (!error || trace->broken) return;
+  trace->broken = true;
+  trace->error = error;
+  log_message(WEIR_LOG_WARNING, "the trace %.800s stops here: %s", trace->path,
+              os_describe_error(error).text);
+}
+
+/* Writes the rows so far and then `last`. */
+static void flush(recorder *trace, const char *last, bool stay_open) {
   pthread_mutex_lock(&trace->rows_mutex);
-  if (*last) append_text(trace, last);
   trace->open = trace->open && stay_open;
   recorder_text full = trace->rows;
   trace->rows = trace->writing;
@@ -132,55 +164,68 @@ static int flush(recorder *trace, const char *last, bool stay_open) {
   atomic_store(&trace->due, false);
   pthread_mutex_unlock(&trace->rows_mutex);
 
-  int error = write_all(trace->file, full.items, full.count);
-
-  pthread_mutex_lock(&trace->rows_mutex);
-  if (error) trace->rows.count = 0; /* nothing may follow a gap */
-  if (!trace->error) trace->error = error;
-  error = trace->error;
-  pthread_mutex_unlock(&trace->rows_mutex);
-  return error;
+  if (!trace->broken) note_error(trace, write_all(trace->file, full.items, full.count));
+  note_error(trace, trace->error ? trace->error : write_all(trace->file, last, strlen(last)));
 }
 
 static weir_status report(const recorder *trace, int error) {
   if (!error) return WEIR_OK;
-  char reason[128];
   return weir_fail(WEIR_ERROR_IO, "cannot write the trace %s: %s", trace->path,
-                   strerror_r(error, reason, sizeof reason));
+                   os_describe_error(error).text);
 }
 
 static weir_status not_recording(void) {
   return weir_fail(WEIR_ERROR_ARGUMENT, "no trace is being recorded");
 }
 
+/* Opens and empties the file at `path`, or else a new one beside it if another recorder has that,
+ * as when a child inherits WEIR_CONF. Returns an errno. */
+static int claim_file(recorder *trace) {
+  struct stat status;
+  if ((trace->file = file_open(trace->path, 0)) < 0) return errno;
+  if (fstat(trace->file, &status) != 0 || !S_ISREG(status.st_mode)) return 0;
+  if (flock(trace->file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+    return ftruncate(trace->file, 0) == 0 ? 0 : errno;
+  }
+  close(trace->file);
+  const int length = (int)strlen(trace->path);
+  unsigned attempt = 0;
+  do {
+    snprintf(trace->path + length, sizeof trace->path - (size_t)length, ".%d-%u", (int)getpid(),
+             attempt++);
+  } while ((trace->file = file_open(trace->path, O_EXCL)) < 0 && errno == EEXIST);
+  if (trace->file < 0) return errno;
+  log_message(WEIR_LOG_WARNING, "the trace %.*s is in use, so this one goes to %s", length,
+              trace->path, trace->path);
+  return 0;
+}
+
 static weir_status open_file(recorder *trace, const char *pattern) {
   if (trace->file >= 0) return weir_fail(WEIR_ERROR_BUSY, "already recording to %s", trace->path);
   weir_status status = recorder_expand_path(pattern, trace->path);
   if (status) return status;
-  trace->file = open(trace->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (trace->file < 0) return report(trace, errno);
+  const int error = claim_file(trace);
+  if (error) {
+    if (trace->file >= 0) close(trace->file);
+    trace->file = -1;
+    return report(trace, error);
+  }
   pthread_mutex_lock(&trace->rows_mutex);
   trace->open = true;
+  trace->broken = false;
   trace->error = 0;
-  append_text(trace, "# weir trace 1\nop,id,bytes,stream,device,tag\n");
+  trace->streams.count = 0;
+  append_text(trace, "# weir trace 2\nop,id,bytes,stream,device,tag,pool_id\n");
   pthread_mutex_unlock(&trace->rows_mutex);
   flush(trace, "", true); /* an error stays for the next step or the close */
   return WEIR_OK;
 }
 
-static weir_status close_file(recorder *trace) {
-  if (trace->file < 0) return not_recording();
-  int error = flush(trace, "# end\n", false);
-  if (close(trace->file) != 0 && !error) error = errno;
+static void end_file(recorder *trace) {
+  flush(trace, "# end\n", false);
+  flock(trace->file, LOCK_UN); /* a forked child's copy of the descriptor would keep the lock */
+  if (close(trace->file) != 0) note_error(trace, errno);
   trace->file = -1;
-  pthread_mutex_lock(&trace->rows_mutex);
-  free(trace->rows.items);
-  free(trace->writing.items);
-  free(trace->streams.items);
-  trace->rows = trace->writing = (recorder_text){0};
-  memset(&trace->streams, 0, sizeof trace->streams);
-  pthread_mutex_unlock(&trace->rows_mutex);
-  return report(trace, error);
 }
 
 weir_status recorder_open(recorder *trace, const char *pattern) {
@@ -199,15 +244,43 @@ void recorder_flush_if_due(recorder *trace) {
 
 weir_status recorder_step(recorder *trace) {
   pthread_mutex_lock(&trace->file_mutex);
-  weir_status status =
-      trace->file < 0 ? not_recording() : report(trace, flush(trace, "step,,,,,\n", true));
+  if (trace->file >= 0) flush(trace, "step,,,,,,\n", true);
+  weir_status status = trace->file < 0 ? not_recording() : report(trace, trace->error);
   pthread_mutex_unlock(&trace->file_mutex);
   return status;
 }
 
 weir_status recorder_close(recorder *trace) {
   pthread_mutex_lock(&trace->file_mutex);
-  weir_status status = close_file(trace);
+  const bool recording = trace->file >= 0;
+  if (recording) end_file(trace);
+  /* No row is added once the file has ended. */
+  free(trace->rows.items);
+  free(trace->writing.items);
+  free(trace->streams.items);
+  pthread_mutex_lock(&trace->rows_mutex);
+  trace->rows = trace->writing = (recorder_text){0};
+  memset(&trace->streams, 0, sizeof trace->streams);
+  pthread_mutex_unlock(&trace->rows_mutex);
+  weir_status status = recording ? report(trace, trace->error) : not_recording();
   pthread_mutex_unlock(&trace->file_mutex);
   return status;
+}
+
+/* pthread_mutex_timedlock is not on every system. */
+static bool lock_soon(pthread_mutex_t *mutex) {
+  for (int milliseconds = 0; milliseconds < 100; milliseconds++) {
+    if (pthread_mutex_trylock(mutex) == 0) return true;
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+  }
+  return false;
+}
+
+void recorder_close_at_exit(recorder *trace) {
+  if (!lock_soon(&trace->file_mutex)) return;
+  if (trace->file >= 0 && lock_soon(&trace->rows_mutex)) {
+    pthread_mutex_unlock(&trace->rows_mutex); /* it was not this thread that held it */
+    end_file(trace);
+  }
+  pthread_mutex_unlock(&trace->file_mutex);
 }

@@ -36,13 +36,14 @@ typedef struct recorder {
   pthread_mutex_t file_mutex; /* taken first */
   int file;
   recorder_text writing;
-  char path[WEIR_PATH_MAX];
+  char path[WEIR_PATH_MAX + 32];
+  bool broken; /* rows were lost, and nothing may follow the gap */
 
   pthread_mutex_t rows_mutex;
   bool open;
-  int error; /* the first errno, after which rows are dropped */
+  atomic_int error; /* the first errno, after which rows are dropped */
   recorder_text rows;
-  ARRAY_OF(uint64_t) streams; /* a stream's number is its place here, plus one */
+  ARRAY_OF(struct recorder_stream) streams; /* the latest to be used is last */
   atomic_bool due;
 } recorder;
 
@@ -54,10 +55,15 @@ weir_status recorder_expand_path(const char *pattern, char path[WEIR_PATH_MAX]);
 
 void recorder_add(recorder *trace, recorder_row row);
 
-/* These touch the file. */
+/* These touch the file, and log its first error. If another recorder has the file, the first
+ * records beside it. */
 weir_status recorder_open(recorder *trace, const char *pattern);
 void recorder_flush_if_due(recorder *trace);
 weir_status recorder_step(recorder *trace);
 weir_status recorder_close(recorder *trace);
+
+/* Ends the file, if there is one, and takes and frees no memory. A signal handler that calls exit
+ * may have interrupted the recorder, so it gives up if the locks are not free within 0.2 s. */
+void recorder_close_at_exit(recorder *trace);
 
 #endif

@@ -1,12 +1,11 @@
 /* Snapshot files. Both formats hold the tree of PyTorch's snapshots. weir's own adds to it, and the
  * pickle keeps to what PyTorch's viewer knows. */
 #include <errno.h>
-#include <limits.h>
-#include <stdatomic.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "allocator/base/os.h"
+#include "stats/file.h"
+#include "stats/tag.h"
 #include "stats/tree.h"
 #include "weir/backend.h"
 #include "weir/snapshot.h"
@@ -28,16 +27,17 @@ static void write_pool_id(tree_writer *tree, const char *key, uint64_t id) {
   tree_close(tree, TREE_TUPLE);
 }
 
-static void write_frames(tree_writer *tree, const char *tag) {
+static void write_frames(tree_writer *tree, const char *text) {
   tree_open(tree, "frames", TREE_LIST);
-  while (*tag) {
-    const char *end = strchrnul(tag, '\n');
+  for (const char *last = tag_written_end(text); text < last;) {
+    const char *end = memchr(text, '\n', (size_t)(last - text));
+    if (!end) end = last;
     tree_open(tree, NULL, TREE_MAP);
     tree_string(tree, "filename", "");
     tree_number(tree, "line", 0);
-    tree_substring(tree, "name", tag, end);
+    tree_substring(tree, "name", text, end);
     tree_close(tree, TREE_MAP);
-    tag = *end ? end + 1 : end;
+    text = end + 1;
   }
   tree_close(tree, TREE_LIST);
 }
@@ -191,9 +191,15 @@ static void write_pools(tree_writer *tree, const weir_snapshot *snapshot) {
   tree_close(tree, TREE_LIST);
 }
 
-/* Closes the file. On failure errno says why. */
-static bool write_file(FILE *file, const weir_snapshot *snapshot, weir_snapshot_format format) {
-  tree_writer tree = tree_begin(file, format == WEIR_FORMAT_JSON ? TREE_JSON : TREE_PICKLE);
+typedef struct snapshot_request {
+  const weir_snapshot *snapshot;
+  tree_encoding encoding;
+} snapshot_request_t;
+
+static void write_file(FILE *file, void *user) {
+  const snapshot_request_t *request = user;
+  const weir_snapshot *snapshot = request->snapshot;
+  tree_writer tree = tree_begin(file, request->encoding);
   tree_open(&tree, NULL, TREE_MAP);
   if (is_own_format(&tree)) tree_number(&tree, "weir_snapshot", FORMAT_VERSION);
   write_segments(&tree, snapshot);
@@ -201,23 +207,6 @@ static bool write_file(FILE *file, const weir_snapshot *snapshot, weir_snapshot_
   if (is_own_format(&tree)) write_pools(&tree, snapshot);
   tree_close(&tree, TREE_MAP);
   tree_end(&tree);
-  bool written = !ferror(file);
-  return fclose(file) == 0 && written;
-}
-
-/* Goes by way of a draft, so that a failure keeps the old file and no reader sees half of one. */
-static bool replace_file(const char *path, const weir_snapshot *snapshot,
-                         weir_snapshot_format format) {
-  static atomic_uint drafts;
-  char draft[PATH_MAX + 32];
-  snprintf(draft, sizeof draft, "%s.%d-%u.part", path, (int)getpid(), drafts++);
-  FILE *file = fopen(draft, "wbxe");
-  if (!file) return false;
-  if (write_file(file, snapshot, format) && rename(draft, path) == 0) return true;
-  int cause = errno;
-  unlink(draft);
-  errno = cause;
-  return false;
 }
 
 weir_status weir_snapshot_write(const weir_snapshot *snapshot, weir_snapshot_format format,
@@ -228,14 +217,7 @@ weir_status weir_snapshot_write(const weir_snapshot *snapshot, weir_snapshot_for
   if (format != WEIR_FORMAT_JSON && format != WEIR_FORMAT_PYTORCH) {
     return weir_fail(WEIR_ERROR_ARGUMENT, "unknown snapshot format %d", (int)format);
   }
-  struct stat existing;
-  if (lstat(path, &existing) != 0 || S_ISREG(existing.st_mode)) {
-    if (replace_file(path, snapshot, format)) return WEIR_OK;
-  } else { /* a link, a pipe or a device is written through */
-    FILE *file = fopen(path, "wbe");
-    if (file && write_file(file, snapshot, format)) return WEIR_OK;
-  }
-  char reason[128];
-  return weir_fail(WEIR_ERROR_IO, "cannot write %.512s: %s", path,
-                   strerror_r(errno, reason, sizeof reason));
+  snapshot_request_t request = {snapshot, format == WEIR_FORMAT_JSON ? TREE_JSON : TREE_PICKLE};
+  if (file_replace(path, write_file, &request)) return WEIR_OK;
+  return weir_fail(WEIR_ERROR_IO, "cannot write %.512s: %s", path, os_describe_error(errno).text);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "allocator/base/text.h"
 #include "weir/backend.h"
 #include "weir/snapshot.h"
 
@@ -42,6 +43,14 @@ void tag_flush(void) {
 
 const char *tag_text(const tag *label) { return label ? label->text : ""; }
 void *tag_context(const tag *label) { return label ? label->context : NULL; }
+
+const char *tag_written_end(const char *text) {
+  /* JSON may spend six bytes on one, and the readers take 1 MiB. */
+  enum { LONGEST = 128 << 10 };
+  const char *end = text;
+  for (size_t length; *end && end - text < LONGEST;) text_next_character(&end, &length);
+  return end;
+}
 
 static void replace_current(tag *label) {
   tag_release(current);

@@ -16,4 +16,7 @@ void tag_flush(void);
 const char *tag_text(const tag *label);
 void *tag_context(const tag *label);
 
+/* Where a tag's text ends in a file. A very long one is cut, so that it can be read back. */
+const char *tag_written_end(const char *text);
+
 #endif

@@ -1,6 +1,7 @@
 #include "stats/tree.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <string.h>
 
 #include "allocator/base/text.h"
@@ -34,8 +35,11 @@ static void put_json_string(tree_writer *tree, const char *text, const char *end
   while (text < end) {
     size_t length = 0;
     const char *character = text_next_character(&text, &length);
-    if ((unsigned char)*character < ' ') {
-      fprintf(tree->file, "\\u%04x", *character);
+    /* A terminal may obey control characters, and '<' could end a page's script element. */
+    const unsigned char first = (unsigned char)character[0],
+                        last = (unsigned char)character[length - 1];
+    if (first < ' ' || first == '<' || (first == 0xc2 && last < 0xa0)) {
+      fprintf(tree->file, "\\u%04x", last);
       continue;
     }
     if (*character == '"' || *character == '\\') put(tree, '\\');
@@ -126,6 +130,14 @@ void tree_bool(tree_writer *tree, const char *key, bool value) {
   } else {
     put(tree, value ? PICKLE_NEWTRUE : PICKLE_NEWFALSE);
   }
+}
+
+void tree_json(tree_writer *tree, const char *key, const char *format, ...) {
+  begin_value(tree, key);
+  va_list arguments;
+  va_start(arguments, format);
+  vfprintf(tree->file, format, arguments);
+  va_end(arguments);
 }
 
 void tree_string(tree_writer *tree, const char *key, const char *text) {

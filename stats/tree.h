@@ -25,6 +25,10 @@ void tree_close(tree_writer *tree, tree_container container);
 void tree_number(tree_writer *tree, const char *key, uint64_t value);
 void tree_bool(tree_writer *tree, const char *key, bool value);
 
+/* For JSON alone: a value that `format` spells, such as "%.3f". */
+void tree_json(tree_writer *tree, const char *key, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 /* A byte that is not UTF-8 is written as U+FFFD. `end` must not lie inside a character. */
 void tree_string(tree_writer *tree, const char *key, const char *text);
 void tree_substring(tree_writer *tree, const char *key, const char *text, const char *end);

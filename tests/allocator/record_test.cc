@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr const char *kHeader = "# weir trace 1\nop,id,bytes,stream,device,tag\n";
+constexpr const char *kHeader = "# weir trace 2\nop,id,bytes,stream,device,tag,pool_id\n";
 
 class Record : public Weir {
  protected:
@@ -51,10 +51,10 @@ TEST_F(Record, ATraceHasEachCallWithItsStreamDeviceAndTag) {
   OK(weir_trace_stop(allocator));
   Free(other);
   std::string expected = kHeader;
-  expected += "alloc," + Id(first) + ",100,0,cuda:0,\n";
-  expected += "use," + Id(first) + ",,1,cuda:0,\n";
-  expected += "alloc," + Id(other) + ",200,2,cuda:1,\"say \"\"hi\"\", then go\"\n";
-  expected += "free," + Id(first) + ",,,,\nstep,,,,,\noom,,2147483648,1,cuda:0,\n# end\n";
+  expected += "alloc," + Id(first) + ",100,0,cuda:0,,\n";
+  expected += "use," + Id(first) + ",,1,cuda:0,,\n";
+  expected += "alloc," + Id(other) + ",200,2,cuda:1,\"say \"\"hi\"\", then go\",\n";
+  expected += "free," + Id(first) + ",,,,,\nstep,,,,,,\noom,,2147483648,1,cuda:0,,\n# end\n";
   EXPECT_EQ(Read(), expected);
 }
 
@@ -63,8 +63,8 @@ TEST_F(Record, ATraceBeginsWithWhatIsLive) {
   const Block live = Share(Alloc(200), Attached());
   OK(weir_trace_start(allocator, pattern.c_str()));
   OK(weir_trace_stop(allocator));
-  EXPECT_EQ(Read(), kHeader + ("alloc," + Id(live)) + ",200,0,cuda:0,\nuse," + Id(live) +
-                        ",,1,cuda:0,\n# end\n");
+  EXPECT_EQ(Read(), kHeader + ("alloc," + Id(live)) + ",200,0,cuda:0,,\nuse," + Id(live) +
+                        ",,1,cuda:0,,\n# end\n");
 }
 
 TEST_F(Record, PerThreadStreamsGetDifferentNumbers) {
@@ -80,7 +80,7 @@ TEST_F(Record, TheOptionRecordsUntilTheAllocatorEnds) {
   Start("", "trace_file:" + pattern);
   const Block block = Alloc(100);
   Stop();
-  EXPECT_EQ(Read(), kHeader + ("alloc," + Id(block)) + ",100,0,cuda:0,\n# end\n");
+  EXPECT_EQ(Read(), kHeader + ("alloc," + Id(block)) + ",100,0,cuda:0,,\n# end\n");
 }
 
 TEST_F(Record, ConfigureStartsAndStopsATrace) {
