@@ -60,6 +60,8 @@ static bool run(struct replay *replay) {
         replay->subject.record_stream(replay->blocks[event->slot], replay->streams[event->stream]);
         break;
       case TRACE_FREE: release(replay, event); break;
+      case TRACE_HOLD:
+      case TRACE_RELEASE: break;
       case TRACE_STEP:
         sim_synchronize(0);
         if (++replay->steps == replay->recording.step_count / 2) {

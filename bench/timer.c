@@ -96,6 +96,7 @@ __attribute__((noinline)) static void run(const struct script *script) {
       case TRACE_FREE: subject.free(blocks[each->slot], each->bytes, device, each->stream); break;
       case TRACE_USE: subject.record_stream(blocks[each->slot], each->stream); break;
       case TRACE_STEP: synchronize(); break;
+      default: break;
     }
   }
 }

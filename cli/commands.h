@@ -1,20 +1,13 @@
-/* The commands. One that returns false has said why. */
+/* The commands. Each gives the exit status, and has said why if that is not 0. */
 #ifndef CLI_COMMANDS_H
 #define CLI_COMMANDS_H
 
-#include "cli/arguments.h"
+#include "cli/flags.h"
 
-typedef struct job {
-  arguments arguments;
-  /* For the commands that take a file. */
-  const char *name;
-  trace recording;
-} job;
-
-bool command_replay(const job *work);
-bool command_fit(const job *work);
-bool command_report(const job *work);
-bool command_devices(const job *work);
-bool command_selftest(const job *work);
+int replay_main(const command_t *self, int argc, char **argv);
+int fit_main(const command_t *self, int argc, char **argv);
+int report_main(const command_t *self, int argc, char **argv);
+int devices_main(const command_t *self, int argc, char **argv);
+int selftest_main(const command_t *self, int argc, char **argv);
 
 #endif

@@ -1,7 +1,9 @@
 #include "cli/console.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -46,18 +48,26 @@ void console_progress_end(void) {
 
 /* ---- Messages ---- */
 
-__attribute__((format(printf, 2, 0))) static void say(const char *prefix, const char *format,
-                                                      va_list arguments) {
+__attribute__((format(printf, 3, 0))) static void say(FILE *out, const char *prefix,
+                                                      const char *format, va_list arguments) {
+  char line[8192];
+  vsnprintf(line, sizeof line, format, arguments);
+  text_make_printable(line);
   console_progress_end();
-  fputs(prefix, stderr);
-  vfprintf(stderr, format, arguments);
-  fputc('\n', stderr);
+  fprintf(out, "%s%s\n", prefix, line);
+}
+
+void console_print(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  say(stdout, "", format, arguments);
+  va_end(arguments);
 }
 
 bool console_fail(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  say("weir: ", format, arguments);
+  say(stderr, "weir: ", format, arguments);
   va_end(arguments);
   return false;
 }
@@ -65,12 +75,18 @@ bool console_fail(const char *format, ...) {
 void console_warn(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  say("weir: warning: ", format, arguments);
+  say(stderr, "weir: warning: ", format, arguments);
   va_end(arguments);
 }
 
 bool console_check_status(weir_status status) {
   return status == WEIR_OK || console_fail("%s", weir_last_error());
+}
+
+int console_finish(int status) {
+  if (fflush(stdout) == 0 && !ferror(stdout)) return status;
+  console_fail("cannot write to standard output: %s", strerror(errno));
+  return EXIT_FAILURE;
 }
 
 /* ---- Figures ---- */
@@ -97,19 +113,4 @@ console_figure console_count(uint64_t number) {
     figure.text[length++] = digits[i];
   }
   return figure;
-}
-
-void console_json_string(FILE *out, const char *text) {
-  fputc('"', out);
-  while (*text) {
-    size_t length;
-    const char *character = text_next_character(&text, &length);
-    const unsigned char first = (unsigned char)*character;
-    if (first < ' ' || strchr("\"\\<>&", first)) {
-      fprintf(out, "\\u%04x", first);
-    } else {
-      fwrite(character, 1, length, out);
-    }
-  }
-  fputc('"', out);
 }

@@ -10,7 +10,9 @@
 
 enum { EXIT_USAGE = 2 };
 
-/* Both write a line to standard error. The first returns false. */
+/* Each writes one line that cannot drive a terminal: the first to standard output, the others to
+ * standard error. The second returns false. */
+void console_print(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool console_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void console_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -22,6 +24,9 @@ static inline bool console_check_memory(bool allocated) {
 
 /* Returns whether a call of the library worked, after failing with its message if not. */
 bool console_check_status(weir_status status);
+
+/* The exit status: `status`, unless standard output could not be written. */
+int console_finish(int status);
 
 /* Draws a bar if standard error is a terminal and the command has run for a while. With a `total`
  * of 0, `done` is a number of bytes. Messages erase the bar. */
@@ -38,8 +43,5 @@ typedef struct console_figure {
 
 console_figure console_size(uint64_t bytes);   /* "2.68 GiB" */
 console_figure console_count(uint64_t number); /* "94,510" */
-
-/* A JSON string that is also safe inside an HTML script element. */
-void console_json_string(FILE *out, const char *text);
 
 #endif

@@ -1,4 +1,4 @@
-/* The weir command: picks a command, and gives it its settings and its file. */
+/* The weir command: picks a command, and hands over to it. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,112 +6,70 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/load.h"
 
-typedef struct command {
-  const char *name, *purpose;
-  unsigned accepts;
-  bool needs_tags;
-  bool (*run)(const job *work);
-  const char *default_device; /* null for the simulator */
-} command;
+static int run_main(const command_t *self, int argc, char **argv) {
+  char **arguments = calloc((size_t)argc + 4, sizeof *arguments);
+  if (!console_check_memory(arguments)) return EXIT_FAILURE;
+  memcpy(arguments, (char *[]){"python", "-m", "weir"}, 3 * sizeof *arguments);
+  memcpy(arguments + 3, argv, (size_t)argc * sizeof *arguments);
+  execvp(arguments[0], arguments);
+  if (errno == ENOENT) execvp(arguments[0] = "python3", arguments);
+  console_fail("%s needs Python, with weir's package: %s", self->name, strerror(errno));
+  free(arguments);
+  return EXIT_FAILURE;
+}
 
-enum { ACCEPTS_REPLAY = ACCEPTS_FILE | ACCEPTS_DEVICE | ACCEPTS_CAPACITY };
-
-static const command COMMANDS[] = {
-    {"replay", "Run a recording through the allocator, and print what it reserves",
-     ACCEPTS_REPLAY | ACCEPTS_JSON | ACCEPTS_STATS, false, command_replay, NULL},
-    {"fit", "Find the smallest GPU on which a recording completes",
-     ACCEPTS_FILE | ACCEPTS_JSON | ACCEPTS_STATS, false, command_fit, NULL},
-    {"report", "Write a page that shows where a recording's memory goes",
-     ACCEPTS_REPLAY | ACCEPTS_OUTPUT, true, command_report, NULL},
-    {"devices", "List this machine's devices", ACCEPTS_JSON, false, command_devices, NULL},
-    {"selftest", "Check weir on a device of this machine, by default cuda:0",
-     ACCEPTS_DEVICE | ACCEPTS_JSON, false, command_selftest, "cuda:0"},
+static const command_t COMMANDS[] = {
+    {"replay", "FILE", "Run a recording through the allocator, and print what it reserves",
+     replay_main},
+    {"fit", "FILE", "Find the smallest GPU on which a recording completes", fit_main},
+    {"report", "FILE", "Write a page that shows where a recording's memory goes", report_main},
+    {"run", "SCRIPT", "Run a Python program with PyTorch and CuPy on weir", run_main},
+    {"devices", "", "List this machine's devices", devices_main},
+    {"selftest", "", "Check weir on a device of this machine, by default cuda:0", selftest_main},
     {0},
 };
 
-static const char ABOUT_FILES[] =
-    "FILE is a weir trace or snapshot, a PyTorch memory snapshot or an RMM log, plain or gzip;\n"
-    "- is standard input. WEIR_CONF sets the allocator's options.\n";
-
-static void print_help(FILE *out) {
+static int print_help(FILE *out, int status) {
   fputs("usage: weir COMMAND [FILE] [OPTION...]\n\n", out);
-  for (const command *each = COMMANDS; each->name; each++) {
-    fprintf(out, "  %-9s%-6s%s\n", each->name, each->accepts & ACCEPTS_FILE ? "FILE" : "",
-            each->purpose);
+  for (const command_t *each = COMMANDS; each->name; each++) {
+    fprintf(out, "  %-9s%-8s%s\n", each->name, each->operands, each->purpose);
   }
-  fprintf(
-      out,
-      "\n%s"
+  fputs(
+      "\nFILE is a weir trace or snapshot, a PyTorch memory snapshot or an RMM log, plain or "
+      "gzip;\n"
+      "- is standard input. WEIR_CONF sets the allocator's options.\n"
       "`weir COMMAND --help` lists a command's options, and `weir --version` gives the version.\n"
       "The exit status is 0 on success, 1 on failure, and 2 for a mistake in the command line.\n",
-      ABOUT_FILES);
+      out);
+  return status;
 }
 
-static void print_command_help(const command *chosen) {
-  const bool takes_file = chosen->accepts & ACCEPTS_FILE;
-  printf("usage: weir %s%s [OPTION...]\n\n%s.\n%s\n", chosen->name, takes_file ? " FILE" : "",
-         chosen->purpose, takes_file ? ABOUT_FILES : "");
-  arguments_print_help(chosen->accepts);
-}
-
-static bool read_options(weir_options *options) {
-  return (weir_options_init(options) == WEIR_OK &&
-          weir_options_parse(options, getenv("WEIR_CONF")) == WEIR_OK) ||
-         console_fail("WEIR_CONF: %s", weir_last_error());
-}
-
-static int run(const command *chosen, int argc, char **argv) {
-  job work = {.arguments = {.output = "report.html", .target.device = chosen->default_device}};
-  if (!arguments_parse(argc, argv, chosen->accepts, &work.arguments)) {
-    fprintf(stderr, "Try `weir %s --help`.\n", chosen->name);
-    return EXIT_USAGE;
-  }
-  if (work.arguments.help) {
-    print_command_help(chosen);
-    return EXIT_SUCCESS;
-  }
-  if (chosen->accepts & ACCEPTS_FILE && !read_options(&work.arguments.target.options))
-    return EXIT_USAGE;
-  const bool ok =
-      (!(chosen->accepts & ACCEPTS_FILE) || load_recording(&work, chosen->needs_tags)) &&
-      chosen->run(&work);
-  trace_destroy(&work.recording);
-  return ok ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-/* `argv[0]` is the command's name. */
 static int dispatch(int argc, char **argv) {
+  if (argc < 1) return print_help(stderr, EXIT_USAGE);
   const char *name = argv[0];
   if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
-    print_help(stdout);
-    return EXIT_SUCCESS;
+    return print_help(stdout, EXIT_SUCCESS);
   }
   if (strcmp(name, "--version") == 0) {
     printf("weir %s\n", weir_version());
     return EXIT_SUCCESS;
   }
-  for (const command *each = COMMANDS; each->name; each++) {
-    if (strcmp(name, each->name) == 0) return run(each, argc, argv);
+  for (const command_t *each = COMMANDS; each->name; each++) {
+    if (strcmp(name, each->name) == 0) return each->main(each, argc, argv);
   }
-  console_fail("there is no command '%s'\nTry `weir --help`.", name);
+  console_fail("there is no command '%s'. Try `weir --help`.", name);
   return EXIT_USAGE;
 }
 
 int main(int argc, char **argv) {
-  if (argc < 2) {
-    print_help(stderr);
-    return EXIT_USAGE;
-  }
-  /* `bazel run` starts a program elsewhere, and says where the user was. */
-  const char *directory = getenv("BUILD_WORKING_DIRECTORY");
-  if (directory && *directory && chdir(directory) != 0) {
+  /* `bazel run //:weir` starts the command elsewhere. It alone passes this flag, whereas the
+   * variable is inherited by whatever any `bazel run` starts. */
+  const bool by_bazel = argc > 1 && strcmp(argv[1], "--from-bazel-run") == 0;
+  const char *directory = by_bazel ? getenv("BUILD_WORKING_DIRECTORY") : NULL;
+  if (directory && chdir(directory) != 0) {
     console_fail("%s: %s", directory, strerror(errno));
     return EXIT_FAILURE;
   }
-  const int status = dispatch(argc - 1, argv + 1);
-  if (fflush(stdout) == 0 && !ferror(stdout)) return status;
-  console_fail("cannot write to standard output: %s", strerror(errno));
-  return EXIT_FAILURE;
+  return console_finish(dispatch(argc - 1 - by_bazel, argv + 1 + by_bazel));
 }

@@ -1,15 +1,22 @@
 #include "cli/report/page.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "allocator/base/text.h"
 #include "cli/console.h"
 #include "cli/embedded.h"
-#include "cli/summary.h"
+#include "cli/replay/summary.h"
+#include "stats/file.h"
+#include "stats/tree.h"
 
 /* The first bounds the size of the page, and how long it takes to open. */
 enum { MAPPED_BLOCKS = 600 * 1000, LISTED_BLOCKS = 20, LISTED_TAGS = 10, MARKED_STEPS = 1000 };
+
+/* Of one tag, and of all that only the map shows. */
+enum { TAG_BYTES = 4 << 10, MAPPED_TAG_BYTES = 8 << 20 };
 
 typedef struct tag_use {
   uint64_t bytes, blocks; /* at one device's peak */
@@ -17,11 +24,12 @@ typedef struct tag_use {
 } tag_use;
 
 typedef struct page {
-  FILE *out;
+  tree_writer json;
   const job *work;
   const replay_result *result;
   profile *seen;
   tag_use *tags;
+  size_t tag_bytes;
 } page;
 
 /* ---- Blocks ---- */
@@ -39,13 +47,18 @@ static uint32_t tag_of(const page *p, const profile_block *block) {
   return trace_tag_of(&p->work->recording, block->start);
 }
 
-/* BLOCK_FIELDS in page.js names these numbers. */
-static void write_block(page *p, const profile_block *block, uint64_t base, bool first) {
-  const uint32_t tag = tag_of(p, block);
+static void show_tag(page *p, size_t tag) {
+  /* A member's key and punctuation count too, or short tags would have no bound. */
+  if (!p->tags[tag].shown)
+    p->tag_bytes += 16 + strnlen(trace_tag_text(&p->work->recording, (uint32_t)tag), TAG_BYTES);
   p->tags[tag].shown = true;
-  fprintf(p->out, "%s%" PRIu32 ",%" PRIu32 ",%" PRIu64 ",%" PRIu64 ",%u,%" PRIu32, first ? "" : ",",
-          block->start, block->end - block->start, block->address - base, block->bytes,
-          block->stream, tag);
+}
+
+/* BLOCK_FIELDS in page.js names these numbers. */
+static void write_block(page *p, const profile_block *block, uint64_t base) {
+  tree_json(&p->json, NULL, "%" PRIu32 ",%" PRIu32 ",%" PRIu64 ",%" PRIu64 ",%u,%" PRIu32,
+            block->start, block->end - block->start, block->address - base, block->bytes,
+            block->stream, tag_of(p, block));
 }
 
 static uint64_t lowest_address(const profile *seen, size_t device) {
@@ -58,14 +71,14 @@ static uint64_t lowest_address(const profile *seen, size_t device) {
 }
 
 static void write_map(page *p, size_t device, uint64_t base) {
-  fputs(",\"blocks\":[", p->out);
-  bool first = true;
+  tree_open(&p->json, "blocks", TREE_LIST);
   for (size_t i = 0; i < p->seen->blocks.count && i < MAPPED_BLOCKS; i++) {
-    if (p->seen->blocks.items[i].device != device) continue;
-    write_block(p, &p->seen->blocks.items[i], base, first);
-    first = false;
+    const profile_block *block = &p->seen->blocks.items[i];
+    if (block->device != device) continue;
+    if (p->tag_bytes < MAPPED_TAG_BYTES) show_tag(p, tag_of(p, block));
+    write_block(p, block, base);
   }
-  fputc(']', p->out);
+  tree_close(&p->json, TREE_LIST);
 }
 
 /* Pairs of a count and its bytes. Class n holds sizes above 2^(n-1) and up to 2^n. */
@@ -80,11 +93,9 @@ static void write_histogram(page *p, size_t device) {
     counts[size_class]++;
     bytes[size_class] += (double)block->bytes;
   }
-  fputs(",\"histogram\":[", p->out);
-  for (size_t i = 0; i < CLASSES; i++) {
-    fprintf(p->out, "%s[%zu,%.0f]", i ? "," : "", counts[i], bytes[i]);
-  }
-  fputc(']', p->out);
+  tree_open(&p->json, "histogram", TREE_LIST);
+  for (size_t i = 0; i < CLASSES; i++) tree_json(&p->json, NULL, "[%zu,%.0f]", counts[i], bytes[i]);
+  tree_close(&p->json, TREE_LIST);
 }
 
 /* ---- The peak ---- */
@@ -115,107 +126,122 @@ static void write_peak(page *p, size_t device, uint64_t base) {
     p->tags[tag_of(p, block)].bytes += block->bytes;
     p->tags[tag_of(p, block)].blocks++;
   }
-  fprintf(p->out, ",\"peakEvent\":%zu,\"largest\":[", peak);
+  tree_number(&p->json, "peakEvent", peak);
+  tree_open(&p->json, "largest", TREE_LIST);
   for (size_t i = 0; i < blocks.count; i++) {
-    write_block(p, &p->seen->blocks.items[blocks.best[i].item], base, i == 0);
+    const profile_block *block = &p->seen->blocks.items[blocks.best[i].item];
+    show_tag(p, tag_of(p, block));
+    write_block(p, block, base);
   }
+  tree_close(&p->json, TREE_LIST);
 
   const size_t tag_count = trace_tag_count(&p->work->recording);
   for (size_t i = 0; i < tag_count; i++) {
     if (p->tags[i].bytes) rank(&tags, i, p->tags[i].bytes);
   }
-  fputs("],\"byTag\":[", p->out);
-  for (size_t i = 0; i < tags.count; i++) {
-    tag_use *use = &p->tags[tags.best[i].item];
-    use->shown = true;
-    fprintf(p->out, "%s{\"tag\":%zu,\"bytes\":%" PRIu64 ",\"blocks\":%" PRIu64 "}", i ? "," : "",
-            tags.best[i].item, use->bytes, use->blocks);
+  tree_open(&p->json, "byTag", TREE_LIST);
+  for (const struct ranked *each = tags.best; each < tags.best + tags.count; each++) {
+    show_tag(p, each->item);
+    tree_json(&p->json, NULL, "{\"tag\":%zu,\"bytes\":%" PRIu64 ",\"blocks\":%" PRIu64 "}",
+              each->item, each->bytes, p->tags[each->item].blocks);
   }
-  fputc(']', p->out);
+  tree_close(&p->json, TREE_LIST);
   for (size_t i = 0; i < tag_count; i++) p->tags[i].bytes = p->tags[i].blocks = 0;
 }
 
 /* ---- Devices ---- */
 
-static void write_levels(FILE *out, const profile_device *device) {
-  const profile_waste *waste = &device->waste;
-  fprintf(out,
-          ",\"fullest\":{\"event\":%zu,\"live\":%" PRIu64 ",\"reserved\":%" PRIu64
-          "},\"waste\":{\"rounding\":%" PRIu64 ",\"pending\":%" PRIu64 ",\"smallFree\":%" PRIu64
-          ",\"largestFree\":%" PRIu64 ",\"scatteredFree\":%" PRIu64 "},\"samples\":[",
-          device->fullest_event, device->fullest.live, device->fullest.reserved, waste->rounding,
-          waste->pending, waste->small_free, waste->largest_free, waste->scattered_free);
+static void write_levels(tree_writer *json, const profile_device *device) {
+  tree_open(json, "fullest", TREE_MAP);
+  tree_number(json, "event", device->fullest_event);
+  tree_number(json, "live", device->fullest.live);
+  tree_number(json, "reserved", device->fullest.reserved);
+  tree_close(json, TREE_MAP);
+  tree_open(json, "waste", TREE_MAP);
+  tree_number(json, "rounding", device->waste.rounding);
+  tree_number(json, "pending", device->waste.pending);
+  tree_number(json, "smallFree", device->waste.small_free);
+  tree_number(json, "largestFree", device->waste.largest_free);
+  tree_number(json, "scatteredFree", device->waste.scattered_free);
+  tree_close(json, TREE_MAP);
+  tree_open(json, "samples", TREE_LIST);
   for (size_t i = 0; i < device->sample_count; i++) {
-    fprintf(out, "%s[%" PRIu64 ",%" PRIu64 "]", i ? "," : "", device->samples[i].live,
-            device->samples[i].reserved);
+    tree_json(json, NULL, "[%" PRIu64 ",%" PRIu64 "]", device->samples[i].live,
+              device->samples[i].reserved);
   }
-  fputc(']', out);
+  tree_close(json, TREE_LIST);
 }
 
 static void write_device(page *p, size_t index) {
   const replay_device *device = &p->result->devices[index];
   const uint64_t base = lowest_address(p->seen, index);
-  fputs(index ? ",{\"label\":" : "{\"label\":", p->out);
-  console_json_string(p->out, device->label);
-  fprintf(p->out,
-          ",\"peakLive\":%" PRIu64 ",\"peakReserved\":%" PRId64 ",\"recordedReserved\":%" PRIu64
-          ",\"base\":\"%" PRIu64 "\"",
-          device->peak_live, device->stats.reserved_bytes.all.peak, device->recorded_reserved,
-          base);
-  write_levels(p->out, &p->seen->devices[index]);
+  tree_open(&p->json, NULL, TREE_MAP);
+  tree_string(&p->json, "label", device->label);
+  tree_number(&p->json, "peakLive", device->peak_live);
+  tree_number(&p->json, "peakReserved", (uint64_t)device->stats.reserved_bytes.all.peak);
+  tree_number(&p->json, "recordedReserved", device->recorded_reserved);
+  tree_json(&p->json, "base", "\"%" PRIu64 "\"", base);
+  write_levels(&p->json, &p->seen->devices[index]);
   write_histogram(p, index);
   write_peak(p, index, base);
   write_map(p, index, base);
-  fputc('}', p->out);
+  tree_close(&p->json, TREE_MAP);
 }
 
 /* ---- The whole ---- */
 
-static void write_text_member(FILE *out, const char *name, const char *text) {
-  fprintf(out, ",\"%s\":", name);
-  console_json_string(out, text);
-}
-
 static void write_steps_and_streams(page *p) {
   const trace *recording = &p->work->recording;
-  fputs(",\"steps\":[", p->out);
-  for (size_t i = 0, count = 0; p->result->steps <= MARKED_STEPS && i < p->result->events; i++) {
-    if (recording->events[i].op == TRACE_STEP) fprintf(p->out, "%s%zu", count++ ? "," : "", i);
+  tree_open(&p->json, "steps", TREE_LIST);
+  for (size_t i = 0; p->result->steps <= MARKED_STEPS && i < p->result->events; i++) {
+    if (recording->events[i].op == TRACE_STEP) tree_number(&p->json, NULL, i);
   }
-  fputs("],\"streams\":[", p->out);
+  tree_close(&p->json, TREE_LIST);
+  tree_open(&p->json, "streams", TREE_LIST);
   for (size_t i = 0; i < recording->stream_count; i++) {
     const uint64_t number = recording->streams[i].number;
     const bool is_handle = number > UINT16_MAX;
-    if (i) fputc(',', p->out);
-    fprintf(p->out, is_handle ? "\"0x%" PRIx64 "\"" : "\"%" PRIu64 "\"", number);
+    tree_json(&p->json, NULL, is_handle ? "\"0x%" PRIx64 "\"" : "\"%" PRIu64 "\"", number);
   }
-  fputc(']', p->out);
+  tree_close(&p->json, TREE_LIST);
+}
+
+static void write_tags(page *p) {
+  tree_open(&p->json, "tags", TREE_MAP);
+  for (uint32_t tag = 0; tag < trace_tag_count(&p->work->recording); tag++) {
+    if (tag && !p->tags[tag].shown) continue;
+    const char *text = trace_tag_text(&p->work->recording, tag), *end = text;
+    for (size_t length; *end && end - text < TAG_BYTES;) text_next_character(&end, &length);
+    char key[16];
+    snprintf(key, sizeof key, "%" PRIu32, tag);
+    tree_substring(&p->json, key, text, end);
+  }
+  tree_close(&p->json, TREE_MAP);
 }
 
 static void write_data(page *p) {
   const trace *recording = &p->work->recording;
   const replay_result *result = p->result;
-  fprintf(p->out,
-          "{\"events\":%zu,\"eventsPerSample\":%zu,\"blockCount\":%zu,\"earlierBlocks\":%zu"
-          ",\"cutShort\":%d,\"skippedRequests\":%zu,\"privateBytes\":%" PRIu64 ",\"busiest\":%td",
-          result->events, p->seen->events_per_sample, p->seen->blocks.count,
-          recording->earlier_blocks, recording->cut_short,
-          p->work->arguments.retry_failed ? 0 : recording->failed_requests,
-          recording->private_bytes, replay_busiest(result) - result->devices);
-  write_text_member(p->out, "file", basename(p->work->name));
-  write_text_member(p->out, "format", trace_format_name(recording->format));
-  write_text_member(p->out, "target", summary_target_name(&p->work->arguments.target));
-  write_text_member(p->out, "failure", result->failure);
+  tree_writer *json = &p->json;
+  tree_open(json, NULL, TREE_MAP);
+  tree_number(json, "events", result->events);
+  tree_number(json, "eventsPerSample", p->seen->events_per_sample);
+  tree_number(json, "blockCount", p->seen->blocks.count);
+  tree_number(json, "earlierBlocks", recording->earlier_blocks);
+  tree_bool(json, "cutShort", recording->cut_short);
+  tree_number(json, "skippedRequests", p->work->retry_failed ? 0 : recording->failed_requests);
+  tree_number(json, "privateBytes", recording->private_bytes);
+  tree_number(json, "busiest", (uint64_t)(replay_busiest(result) - result->devices));
+  tree_string(json, "file", basename(p->work->name));
+  tree_string(json, "format", trace_format_name(recording->format));
+  tree_string(json, "target", summary_target_name(&p->work->target));
+  tree_string(json, "failure", result->failure);
   write_steps_and_streams(p);
-  fputs(",\"devices\":[", p->out);
+  tree_open(json, "devices", TREE_LIST);
   for (size_t i = 0; i < result->device_count; i++) write_device(p, i);
-  fputs("],\"tags\":{\"0\":\"\"", p->out);
-  for (uint32_t tag = 1; tag < trace_tag_count(recording); tag++) {
-    if (!p->tags[tag].shown) continue;
-    fprintf(p->out, ",\"%" PRIu32 "\":", tag);
-    console_json_string(p->out, trace_tag_text(recording, tag));
-  }
-  fputs("}}", p->out);
+  tree_close(json, TREE_LIST);
+  write_tags(p);
+  tree_close(json, TREE_MAP);
 }
 
 /* Writes the template up to `marker`, and steps over that. */
@@ -226,20 +252,35 @@ static void copy_until(FILE *out, embedded_file *rest, const char *marker) {
   *rest = (embedded_file){rest->bytes + taken, rest->size - taken};
 }
 
-bool page_write(FILE *out, const job *work, const replay_result *result, profile *seen) {
-  page p = {out, work, result, seen, calloc(trace_tag_count(&work->recording), sizeof(tag_use))};
-  if (!p.tags) return false;
-  /* If the map must leave blocks out, let it be those that would cover the least of it. */
-  qsort(seen->blocks.items, seen->blocks.count, sizeof(profile_block), compare_areas);
-
+static void write_page(FILE *out, void *user) {
+  page *p = user;
+  p->json = tree_begin(out, TREE_JSON);
   embedded_file rest = embedded_html;
   copy_until(out, &rest, "/* page.css */");
   fwrite(embedded_css.bytes, 1, embedded_css.size, out);
   copy_until(out, &rest, "/* data */");
-  write_data(&p);
+  write_data(p);
   copy_until(out, &rest, "/* page.js */");
   fwrite(embedded_js.bytes, 1, embedded_js.size, out);
   fwrite(rest.bytes, 1, rest.size, out);
+}
+
+bool page_write(const job *work, const replay_result *result, profile *seen) {
+  page p = {.work = work,
+            .result = result,
+            .seen = seen,
+            .tags = calloc(trace_tag_count(&work->recording), sizeof(tag_use))};
+  if (!console_check_memory(p.tags)) return false;
+  /* If the map must leave blocks out, let it be those that would cover the least of it. */
+  qsort(seen->blocks.items, seen->blocks.count, sizeof(profile_block), compare_areas);
+  bool written = true;
+  if (strcmp(work->output, "-") == 0) {
+    write_page(stdout, &p);
+  } else if (file_replace(work->output, write_page, &p)) {
+    console_print("Wrote %s", work->output);
+  } else {
+    written = console_fail("cannot write %s: %s", work->output, strerror(errno));
+  }
   free(p.tags);
-  return true;
+  return written;
 }

@@ -2,12 +2,10 @@
 #ifndef CLI_REPORT_PAGE_H
 #define CLI_REPORT_PAGE_H
 
-#include <stdio.h>
-
-#include "cli/commands.h"
+#include "cli/replay/job.h"
 #include "cli/report/profile.h"
 
-/* Reorders the profile's blocks. False if host memory ran out; write errors stay in `out`. */
-bool page_write(FILE *out, const job *work, const replay_result *result, profile *seen);
+/* Reorders the profile's blocks. If false, it has said why. */
+bool page_write(const job *work, const replay_result *result, profile *seen);
 
 #endif

@@ -47,8 +47,12 @@ function fillTable(id, header, rows) {
   $(id).replaceChildren(...(header ? [row("th", header)] : []), ...rows.map((r) => row("td", r)));
 }
 
+function tagText(tag) {
+  return report.tags[tag] ?? "The page has no room for this block's tag.";
+}
+
 function origin(tag) {
-  const [first, ...rest] = report.tags[tag].split("\n");
+  const [first, ...rest] = tagText(tag).split("\n");
   if (!rest.length) return element("div", first ? "origin" : "quiet", first || "not recorded");
   return element("details", "origin", element("summary", "", first), rest.join("\n"));
 }
@@ -328,7 +332,7 @@ function describeBlock([across, up]) {
   return [
     `${size(block.bytes)} (${count(block.bytes)} bytes) at ${block.address}, stream ${block.stream}\n` +
         `live from ${block.from} to ${block.to}`,
-    element("div", "origin", report.tags[block.tag].split("\n", 8).join("\n").slice(0, 1500)),
+    element("div", "origin", tagText(block.tag).split("\n", 8).join("\n").slice(0, 1500)),
   ];
 }
 

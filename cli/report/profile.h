@@ -3,7 +3,7 @@
 #define CLI_REPORT_PROFILE_H
 
 #include "allocator/base/array.h"
-#include "cli/replay.h"
+#include "cli/replay/player.h"
 
 enum { PROFILE_SAMPLES = 8192 };
 

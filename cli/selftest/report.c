@@ -1,20 +1,17 @@
 #include "cli/selftest/report.h"
 
-#include "cli/console.h"
-
-static void print_member(FILE *out, char before, const char *key, const char *text) {
-  fprintf(out, "%c\"%s\":", before, key);
-  console_json_string(out, text);
-}
+#include "weir/weir.h"
 
 void report_begin(report *log, const char *device, const char *name) {
   if (!log->json) {
     fprintf(log->out, "weir %s on %s%s%s\n", weir_version(), device, *name ? ", " : "", name);
     return;
   }
-  print_member(log->out, '{', "device", device);
-  print_member(log->out, ',', "name", name);
-  fputs(",\"results\":[", log->out);
+  log->tree = tree_begin(log->out, TREE_JSON);
+  tree_open(&log->tree, NULL, TREE_MAP);
+  tree_string(&log->tree, "device", device);
+  tree_string(&log->tree, "name", name);
+  tree_open(&log->tree, "results", TREE_LIST);
 }
 
 void report_section(report *log, const char *key, const char *title) {
@@ -25,18 +22,17 @@ void report_section(report *log, const char *key, const char *title) {
 /* Leaves the object open. */
 static void begin_object(report *log, outcome result, const char *name, const char *detail) {
   static const char *const words[] = {"passed", "failed", "skipped", "measured"};
-  const int *counts = log->counts;
-  if (counts[PASSED] + counts[FAILED] + counts[SKIPPED] + counts[MEASURED]) fputc(',', log->out);
-  print_member(log->out, '{', "section", log->section);
-  print_member(log->out, ',', "name", name);
-  print_member(log->out, ',', "outcome", words[result]);
-  print_member(log->out, ',', "detail", detail);
+  tree_open(&log->tree, NULL, TREE_MAP);
+  tree_string(&log->tree, "section", log->section);
+  tree_string(&log->tree, "name", name);
+  tree_string(&log->tree, "outcome", words[result]);
+  tree_string(&log->tree, "detail", detail);
 }
 
 void report_result(report *log, outcome result, const char *name, const char *detail) {
   if (log->json) {
     begin_object(log, result, name, detail);
-    fputc('}', log->out);
+    tree_close(&log->tree, TREE_MAP);
   } else if (result == FAILED || result == SKIPPED) {
     fprintf(log->out, "  %-7s %s: %s\n", result == FAILED ? "FAILED" : "skipped", name, detail);
   } else {
@@ -50,10 +46,11 @@ void report_cost(report *log, const char *name, const timing *idle, const timing
   FILE *out = log->out;
   if (log->json) {
     begin_object(log, MEASURED, name, "");
-    fprintf(out, ",\"median_us\":%.3f,\"worst_us\":%.3f", idle->median, idle->worst);
-    if (busy)
-      fprintf(out, ",\"busy_median_us\":%.3f,\"busy_worst_us\":%.3f", busy->median, busy->worst);
-    fputc('}', out);
+    tree_json(&log->tree, "median_us", "%.3f", idle->median);
+    tree_json(&log->tree, "worst_us", "%.3f", idle->worst);
+    if (busy) tree_json(&log->tree, "busy_median_us", "%.3f", busy->median);
+    if (busy) tree_json(&log->tree, "busy_worst_us", "%.3f", busy->worst);
+    tree_close(&log->tree, TREE_MAP);
   } else {
     fprintf(out, "  %10.3f %10.3f", idle->median, idle->worst);
     if (busy) fprintf(out, " %10.3f %10.3f", busy->median, busy->worst);
@@ -65,8 +62,12 @@ void report_cost(report *log, const char *name, const timing *idle, const timing
 bool report_end(report *log) {
   const int *counts = log->counts;
   if (log->json) {
-    fprintf(log->out, "],\"passed\":%d,\"failed\":%d,\"skipped\":%d}\n", counts[PASSED],
-            counts[FAILED], counts[SKIPPED]);
+    tree_close(&log->tree, TREE_LIST);
+    tree_number(&log->tree, "passed", (uint64_t)counts[PASSED]);
+    tree_number(&log->tree, "failed", (uint64_t)counts[FAILED]);
+    tree_number(&log->tree, "skipped", (uint64_t)counts[SKIPPED]);
+    tree_close(&log->tree, TREE_MAP);
+    tree_end(&log->tree);
   } else {
     fprintf(log->out, "\n%d passed, %d failed\n", counts[PASSED], counts[FAILED]);
   }

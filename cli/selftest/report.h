@@ -2,14 +2,14 @@
 #ifndef CLI_SELFTEST_REPORT_H
 #define CLI_SELFTEST_REPORT_H
 
-#include <stdbool.h>
-#include <stdio.h>
+#include "stats/tree.h"
 
 typedef enum outcome { PASSED, FAILED, SKIPPED, MEASURED, OUTCOME_COUNT } outcome;
 
 typedef struct report {
   FILE *out;
   bool json;
+  tree_writer tree;
   const char *section;
   int counts[OUTCOME_COUNT];
 } report;

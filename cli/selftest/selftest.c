@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cli/selftest/cuda_rig.h"
+#include "cli/selftest/cuda/rig.h"
 #include "sim/sim.h"
 
 /* What a first look at the device finds. */

@@ -11,7 +11,7 @@
 #include "weir/snapshot.h"
 
 extern "C" {
-#include "cli/workload.h"
+#include "cli/replay/workload.h"
 }
 
 namespace {

@@ -9,7 +9,7 @@
 #include "tests/traces/files.h"
 
 extern "C" {
-#include "cli/replay.h"
+#include "cli/replay/player.h"
 #include "cli/selftest/selftest.h"
 
 decltype(weir_record_stream) __real_weir_record_stream;

@@ -33,23 +33,45 @@ void builder_destroy(builder *build) {
   free(build->spare_slots.items);
   free(build->streams.items);
   id_map_clear(&build->blocks);
-  for (size_t i = 0; i < TRACE_MAX_DEVICES; i++) id_map_clear(&build->stream_numbers[i]);
+  free(build->spare_pools.items);
+  for (size_t i = 0; i < TRACE_MAX_DEVICES; i++) {
+    id_map_clear(&build->stream_numbers[i]);
+    id_map_clear(&build->pool_ids[i]);
+  }
 }
 
-/* ---- Devices, streams and tags ---- */
+/* ---- Devices, streams, pools and tags ---- */
+
+/* Spells a device as the library labels it, so that "CUDA", "cuda0" and "cuda: 00" are cuda:0. */
+static bool spell_device(const char *text, size_t length, char label[TRACE_LABEL_SIZE]) {
+  if (!length || length + sizeof ":0" > TRACE_LABEL_SIZE || !isalpha((unsigned char)*text))
+    return false;
+  size_t index = length;
+  while (isdigit((unsigned char)text[index - 1])) index--;
+  size_t type = index;
+  while (text[type - 1] == ' ') type--;
+  const bool has_colon = text[type - 1] == ':';
+  type -= has_colon;
+  while (text[type - 1] == ' ') type--;
+  if (memchr(text, ':', type) ||
+      (has_colon ? index == length : !isalpha((unsigned char)text[type - 1])))
+    return false;
+  while (index + 1 < length && text[index] == '0') index++;
+  for (size_t i = 0; i < type; i++)
+    *label++ = (char)(text[i] >= ' ' && text[i] <= '~' ? tolower(text[i]) : '?');
+  *label++ = ':';
+  if (index == length) *label++ = '0';
+  memcpy(label, text + index, length - index);
+  label[length - index] = '\0';
+  return true;
+}
 
 bool builder_device(builder *build, const char *label, size_t length, uint32_t *device) {
   char name[TRACE_LABEL_SIZE];
-  if (!length || length + sizeof ":0" > sizeof name || !isalpha((unsigned char)label[0])) {
+  if (!spell_device(label, length, name)) {
     return input_fail(build->in, "'%.*s' is not a device such as cuda:0, host:0 or pinned:0",
                       length < sizeof name ? (int)length : (int)sizeof name, label);
   }
-  for (size_t i = 0; i < length; i++) {
-    name[i] = (char)(label[i] >= ' ' && label[i] <= '~' ? tolower(label[i]) : '?');
-  }
-  const char *suffix = memchr(name, ':', length) ? "" : ":0";
-  memcpy(name + length, suffix, strlen(suffix) + 1);
-
   trace *out = build->out;
   for (*device = 0; *device < out->device_count; ++*device) {
     if (strcmp(out->devices[*device].label, name) == 0) return true;
@@ -77,6 +99,17 @@ bool builder_stream(builder *build, uint32_t device, uint64_t number, uint16_t *
       build->in, ARRAY_APPEND(build->streams, added) && id_map_put(numbers, number, *stream + 1U));
 }
 
+bool builder_pool(builder *build, uint32_t device, uint64_t id, uint16_t *pool) {
+  *pool = id ? (uint16_t)id_map_get(&build->pool_ids[device], id) : 0;
+  if (*pool || !id) return true;
+  if (!build->spare_pools.count && build->out->pool_count == LIMIT_POOLS) {
+    return input_fail(build->in, "more pools at one time than the limit of %d", LIMIT_POOLS);
+  }
+  *pool = build->spare_pools.count ? build->spare_pools.items[--build->spare_pools.count]
+                                   : (uint16_t)++build->out->pool_count;
+  return input_check_memory(build->in, id_map_put(&build->pool_ids[device], id, *pool));
+}
+
 bool builder_tag(builder *build, const char *text, size_t length, uint32_t *tag) {
   trace_tags *tags = build->out->tags;
   *tag = 0;
@@ -94,7 +127,7 @@ static bool append(builder *build, event_list *list, trace_op op, uint32_t slot,
   if (build->recorded.events.count + build->earlier.events.count == LIMIT_EVENTS) {
     return input_fail(build->in, "more events than the limit of %d", LIMIT_EVENTS);
   }
-  const trace_event event = {request.bytes, slot, request.stream, (uint8_t)op};
+  const trace_event event = {request.bytes, slot, op, request.stream, request.pool};
   return input_check_memory(build->in,
                             ARRAY_APPEND(list->events, event) &&
                                 (!build->out->tags || ARRAY_APPEND(list->tags, request.tag)));
@@ -182,6 +215,19 @@ bool builder_free(builder *build, uint64_t id) {
 bool builder_step(builder *build) {
   build->out->step_count++;
   return append(build, &build->recorded, TRACE_STEP, 0, (block_request){0});
+}
+
+bool builder_hold(builder *build, trace_op op, uint32_t device, uint64_t pool_id) {
+  block_request place = {0};
+  if (!pool_id) return input_fail(build->in, "a graph cannot hold the default pool");
+  if (!builder_stream(build, device, 0, &place.stream) ||
+      !builder_pool(build, device, pool_id, &place.pool) ||
+      !append(build, &build->recorded, op, 0, place)) {
+    return false;
+  }
+  if (op == TRACE_HOLD) return true;
+  id_map_remove(&build->pool_ids[device], pool_id);
+  return input_check_memory(build->in, ARRAY_APPEND(build->spare_pools, place.pool));
 }
 
 bool builder_failed_request(builder *build, block_request request) {

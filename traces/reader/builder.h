@@ -14,7 +14,7 @@ typedef struct trace_tags {
 typedef struct block_request {
   uint64_t bytes;
   uint32_t tag;
-  uint16_t stream;
+  uint16_t stream, pool;
 } block_request;
 
 typedef struct event_list {
@@ -34,7 +34,8 @@ typedef struct builder {
   ARRAY_OF(uint32_t) spare_slots;
   id_map blocks;
   ARRAY_OF(trace_stream) streams;
-  id_map stream_numbers[TRACE_MAX_DEVICES];
+  id_map stream_numbers[TRACE_MAX_DEVICES], pool_ids[TRACE_MAX_DEVICES];
+  ARRAY_OF(uint16_t) spare_pools;
   uint64_t live_bytes[TRACE_MAX_DEVICES];
 } builder;
 
@@ -48,12 +49,14 @@ bool builder_finish(builder *build);
 /* Each finds an entry or adds one. */
 bool builder_device(builder *build, const char *label, size_t length, uint32_t *device);
 bool builder_stream(builder *build, uint32_t device, uint64_t number, uint16_t *stream);
+bool builder_pool(builder *build, uint32_t device, uint64_t id, uint16_t *pool);
 bool builder_tag(builder *build, const char *text, size_t length, uint32_t *tag);
 
 bool builder_alloc(builder *build, uint64_t id, block_request request);
 bool builder_use(builder *build, uint64_t id, uint16_t stream);
 bool builder_free(builder *build, uint64_t id);
 bool builder_step(builder *build);
+bool builder_hold(builder *build, trace_op op, uint32_t device, uint64_t pool_id); /* or release */
 bool builder_failed_request(builder *build, block_request request);
 
 /* The request of a live block. Fails, and gives null, if there is none. */

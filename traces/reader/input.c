@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,20 +12,19 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "allocator/base/text.h"
 #include "traces/reader/limits.h"
 
 enum { CHUNK_BYTES = 1 << 16 };
-
-typedef enum encoding { UTF8, UTF16_LITTLE, UTF16_BIG } encoding;
 
 typedef struct input_source {
   gzFile file;
   const trace_options *options;
   uint64_t file_size; /* 0 for a pipe */
   uint64_t delivered; /* up to the end of the buffer */
-  encoding encoding;
-  uint32_t high_surrogate;
-  unsigned char raw[CHUNK_BYTES];
+  iconv_t decoder;    /* of UTF-16, or null */
+  size_t carried;     /* bytes of a character that the last chunk began */
+  unsigned char raw[CHUNK_BYTES + 4];
   unsigned char decoded[2 * CHUNK_BYTES];
 } input_source;
 
@@ -43,28 +43,17 @@ bool input_fail(input *in, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(cause, sizeof cause, format, arguments);
   va_end(arguments);
+  bool is_utf8 = true;
+  size_t length;
+  for (const char *at = cause, *start; *(start = at);)
+    is_utf8 &= text_next_character(&at, &length) == start;
   /* The cause may quote the file, which must not get to drive the user's terminal. */
   for (char *c = cause; *c; c++) {
     if (*c < ' ' || *c > '~') *c = '?';
   }
-  snprintf(in->error, TRACE_ERROR_SIZE, "%.380s%s: %s", in->name, place, cause);
+  snprintf(in->error, TRACE_ERROR_SIZE, "%.320s%s: %s%s", in->name, place, cause,
+           is_utf8 ? "" : ". That is not UTF-8: save the file as UTF-8");
   return false;
-}
-
-static size_t encode_utf8(uint32_t character, unsigned char *out) {
-  static const unsigned char lead[] = {0, 0, 0xc0, 0xe0, 0xf0};
-  size_t length = 1U + (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
-  for (size_t i = length - 1; i > 0; i--, character >>= 6) out[i] = 0x80 | (character & 0x3f);
-  out[0] = (unsigned char)(lead[length] | character);
-  return length;
-}
-
-size_t input_decode_utf16(uint32_t *high, uint32_t unit, unsigned char *out) {
-  uint32_t previous = *high;
-  *high = (unit & 0xfc00) == 0xd800 ? unit : 0;
-  if ((unit & 0xf800) != 0xd800) return encode_utf8(unit, out);
-  if (*high || !previous) return 0;
-  return encode_utf8(0x10000 + ((previous & 0x3ff) << 10 | (unit & 0x3ff)), out);
 }
 
 static bool fail_too_large(input *in) {
@@ -75,7 +64,7 @@ static bool fail_too_large(input *in) {
 /* Fills `raw`, wholly unless the file ends, and returns how much it holds. */
 static size_t read_chunk(input *in) {
   input_source *source = in->source;
-  int length = gzread(source->file, source->raw, CHUNK_BYTES), code = Z_OK;
+  int length = gzread(source->file, source->raw + source->carried, CHUNK_BYTES), code = Z_OK;
   if (length < CHUNK_BYTES) gzerror(source->file, &code);
   if (code == Z_BUF_ERROR) {
     in->truncated = true;
@@ -87,20 +76,20 @@ static size_t read_chunk(input *in) {
     off_t done = source->file_size ? gzoffset(source->file) : gztell(source->file);
     source->options->progress(source->options->user, (uint64_t)done, source->file_size);
   }
-  return in->failed || length < 0 ? 0 : (size_t)length;
+  return in->failed || length < 0 ? 0 : source->carried + (size_t)length;
 }
 
-static bool deliver(input *in, const unsigned char *bytes, size_t length) {
+static bool deliver(input *in, unsigned char *bytes, size_t length) {
   input_source *source = in->source;
-  if (source->encoding != UTF8) {
-    const size_t big = source->encoding == UTF16_BIG;
-    size_t written = 0;
-    for (size_t i = 0; i + 1 < length; i += 2) {
-      uint32_t unit = bytes[i + big] | (uint32_t)bytes[i + 1 - big] << 8;
-      written += input_decode_utf16(&source->high_surrogate, unit, source->decoded + written);
+  if (source->decoder) {
+    char *from = (char *)bytes, *to = (char *)source->decoded;
+    size_t room = sizeof source->decoded;
+    while (iconv(source->decoder, &from, &length, &to, &room) == (size_t)-1 && errno == EILSEQ) {
+      from += 2, length -= 2; /* a surrogate with no partner is dropped */
     }
+    memmove(source->raw, from, source->carried = length);
     bytes = source->decoded;
-    length = written;
+    length = sizeof source->decoded - room;
   }
   in->next = bytes;
   in->end = bytes + length;
@@ -135,7 +124,10 @@ bool input_open(input *in, int descriptor, const char *name, const trace_options
   if (memcmp(source->raw, "\xef\xbb\xbf", 3) == 0) {
     mark = 3;
   } else if (memcmp(source->raw, "\xff\xfe", 2) == 0 || memcmp(source->raw, "\xfe\xff", 2) == 0) {
-    source->encoding = source->raw[0] == 0xff ? UTF16_LITTLE : UTF16_BIG;
+    iconv_t decoder = iconv_open("UTF-8", source->raw[0] == 0xff ? "UTF-16LE" : "UTF-16BE");
+    if ((intptr_t)decoder == -1)
+      return input_fail(in, "iconv cannot decode UTF-16 here: save the file as UTF-8");
+    source->decoder = decoder;
     mark = 2;
   }
   return (length > mark && deliver(in, source->raw + mark, length - mark)) ||
@@ -144,6 +136,7 @@ bool input_open(input *in, int descriptor, const char *name, const trace_options
 
 void input_close(input *in) {
   if (in->source && in->source->file) gzclose(in->source->file);
+  if (in->source && in->source->decoder) iconv_close(in->source->decoder);
   free(in->source);
 }
 

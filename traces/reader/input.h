@@ -50,8 +50,4 @@ static inline bool input_check_memory(input *in, bool allocated) {
   return allocated;
 }
 
-/* Feeds one UTF-16 unit to a decoder whose state is `*high`. Writes up to four bytes of UTF-8, and
- * returns how many. Unpaired surrogates are dropped. */
-size_t input_decode_utf16(uint32_t *high, uint32_t unit, unsigned char *out);
-
 #endif

@@ -12,6 +12,7 @@
 enum {
   LIMIT_EVENTS = 100 * 1000 * 1000,
   LIMIT_STREAMS = 1 << 14,
+  LIMIT_POOLS = 1 << 14,      /* at one time */
   LIMIT_TEXT_BYTES = 1 << 20, /* a row, a string, or a run of white space */
   LIMIT_COLUMNS = 1024,
   LIMIT_ROW_LINES = 100,

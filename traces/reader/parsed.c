@@ -97,10 +97,12 @@ bool parsed_push_empty(parsed *data, parsed_kind kind) {
          parsed_push(data, value_of(kind, data->nodes.count - 1));
 }
 
+static bool fail_too_long(parsed *data) {
+  return input_fail(data->in, "a string is longer than the limit of 1 MiB");
+}
+
 bool parsed_add_text(parsed *data, const void *bytes, size_t length) {
-  if (length > LIMIT_TEXT_BYTES - data->text.count) {
-    return input_fail(data->in, "a string is longer than the limit of 1 MiB");
-  }
+  if (length > LIMIT_TEXT_BYTES - data->text.count) return fail_too_long(data);
   if (!input_check_memory(data->in, ARRAY_RESERVE(data->text, length + 1))) return false;
   memcpy(data->text.items + data->text.count, bytes, length);
   data->text.count += length;
@@ -109,6 +111,7 @@ bool parsed_add_text(parsed *data, const void *bytes, size_t length) {
 
 bool parsed_push_string(parsed *data, const void *bytes, size_t length) {
   uint32_t index = 0;
+  if (length > LIMIT_TEXT_BYTES) return fail_too_long(data);
   return input_check_memory(data->in, string_table_add(&data->strings, bytes, length, &index)) &&
          parsed_push(data, value_of(PARSED_STRING, index));
 }

@@ -7,6 +7,7 @@
 
 #include "traces/reader/frames.h"
 #include "traces/reader/readers.h"
+#include "traces/reader/spreadsheet.h"
 #include "weir/weir.h"
 
 enum { SNAPSHOT_VERSION = 1 };
@@ -86,7 +87,7 @@ static bool get_choice(snapshot_reader *reader, parsed_value dict, parsed_key ke
   const char *text = parsed_string(reader->data, parsed_get(reader->data, dict, key));
   *out = 0;
   if (!text) return input_fail(reader->in, "'%s' is missing, or is not text", parsed_key_name(key));
-  const cell word = cell_trim((cell){text, strnlen(text, LONGEST_NAME), false});
+  const cell word = spreadsheet_trim((cell){text, strnlen(text, LONGEST_NAME), false});
   while (*out < count && !cell_is(word, names[*out])) ++*out;
   return true;
 }

@@ -1,25 +1,25 @@
 #include "traces/reader/table.h"
 
-#include <inttypes.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "traces/reader/limits.h"
+#include "traces/reader/spreadsheet.h"
 
-enum { TRACE_VERSION = 1, QUOTED_BYTES = 40 };
-
-static const char DELIMITERS[] = ",;\t|";
-
-typedef struct excerpt {
-  char text[QUOTED_BYTES + 1];
-} excerpt;
-
-/* The start of a cell, for a message. */
-static excerpt excerpt_of(cell value) {
-  excerpt start = {""};
-  for (size_t i = 0; i < value.length && i < QUOTED_BYTES; i++) {
-    start.text[i] = (char)(value.text[i] ? value.text[i] : '?');
+bool cell_is(cell value, const char *word) {
+  for (size_t i = 0; i < value.length; i++) {
+    const char c = value.text[i];
+    if (!word[i] || (c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c) != word[i]) return false;
   }
+  return !word[value.length];
+}
+
+cell_excerpt_t cell_excerpt(cell value) {
+  cell_excerpt_t start = {""};
+  size_t length = value.length < sizeof start.text ? value.length : sizeof start.text - 1;
+  while (length && length < value.length && (value.text[length] & 0xc0) == 0x80) length--;
+  for (size_t i = 0; i < length; i++) start.text[i] = (char)(value.text[i] ? value.text[i] : '?');
   return start;
 }
 
@@ -59,10 +59,15 @@ static bool append_line(table *rows) {
   return !in->failed;
 }
 
-static bool next_line(table *rows) {
+bool table_next_line(table *rows) {
+  if (rows->skipped > LIMIT_SKIPPED_BYTES) {
+    return input_fail(rows->in, "more than the limit of 64 MiB passes with no row of data");
+  }
   rows->row.count = 0;
   rows->in->line = rows->lines + 1;
-  return append_line(rows);
+  const bool found = append_line(rows);
+  rows->skipped += rows->row.count + 1;
+  return found;
 }
 
 /* The quote that ends a cell whose text starts at `at`, or null. */
@@ -71,15 +76,7 @@ static const char *closing_quote(const char *at, const char *end) {
   return at;
 }
 
-typedef enum split_result {
-  SPLIT_DONE,
-  SPLIT_OPEN_QUOTE,
-  SPLIT_STRAY_TEXT,
-  SPLIT_WIDE
-} split_result;
-
-/* Divides `row` into `cells`, as far as it can. */
-static split_result split(table *rows, char delimiter) {
+split_result table_split(table *rows, char delimiter) {
   const char *at = rows->row.items, *end = at + rows->row.count;
   for (rows->cells.count = 0; rows->cells.count < LIMIT_COLUMNS; at++) {
     while (at < end && (*at == ' ' || *at == '\t') && *at != delimiter) at++;
@@ -92,12 +89,12 @@ static split_result split(table *rows, char delimiter) {
     while (at < end && *at != delimiter) at++;
     cell value = {start, (size_t)(at - start), false};
     if (quote) {
-      if (cell_trim((cell){quote + 1, (size_t)(at - quote - 1), false}).length) {
+      if (spreadsheet_trim((cell){quote + 1, (size_t)(at - quote - 1), false}).length) {
         return SPLIT_STRAY_TEXT;
       }
       value = (cell){start + 1, (size_t)(quote - start - 1), true};
     }
-    rows->cells.items[rows->cells.count++] = cell_trim(value);
+    rows->cells.items[rows->cells.count++] = spreadsheet_trim(value);
     if (at == end) return SPLIT_DONE;
   }
   return SPLIT_WIDE;
@@ -110,119 +107,10 @@ static size_t filled_width(const table *rows) {
   return width;
 }
 
-/* ---- Comments ---- */
-
-/* A spreadsheet saves a comment in quotes and pads it with empty cells. */
-static cell without_padding(cell text) {
-  text = cell_trim(text);
-  while (text.length && strchr(",;\t|\" ", text.text[text.length - 1])) text.length--;
-  return text;
-}
-
-/* Whether the line looks like a comment, and what follows its '#'. */
-static bool find_comment(const table *rows, cell *text) {
-  const char *at = rows->row.items, *end = at + rows->row.count;
-  while (at < end && (*at == ' ' || *at == '"')) at++;
-  if (at == end || *at != '#') return false;
-  *text = without_padding((cell){at + 1, (size_t)(end - at - 1), false});
-  return true;
-}
-
-static bool heed_comment(table *rows, cell text) {
-  static const char version_line[] = "weir trace ";
-  const size_t prefix = sizeof version_line - 1;
-  if (cell_is(text, "end")) rows->awaiting_end = false;
-  uint64_t version;
-  if (text.length <= prefix || !cell_is((cell){text.text, prefix, false}, version_line) ||
-      cell_decimal((cell){text.text + prefix, text.length - prefix, false}, false, &version)) {
-    return true;
-  }
-  rows->awaiting_end = true;
-  return version <= TRACE_VERSION ||
-         input_fail(rows->in,
-                    "the trace has format version %" PRIu64
-                    ", and this weir reads up to version %d: use a newer weir",
-                    version, TRACE_VERSION);
-}
-
-/* ---- The header ---- */
-
-/* Fills `column_of` from `cells`, and gives how many of the required fields it found. */
-static size_t match_header(table *rows, const table_layout *layout) {
-  size_t found = 0;
-  for (size_t field = 0; field < TABLE_FIELDS; field++) {
-    rows->column_of[field] = SIZE_MAX;
-    for (size_t i = 0; layout->fields[field] && i < rows->cells.count; i++) {
-      if (cell_is(rows->cells.items[i], layout->fields[field])) rows->column_of[field] = i;
-    }
-    found += field < layout->required && rows->column_of[field] != SIZE_MAX;
-  }
-  return found;
-}
-
-static bool adopt_header(table *rows, const table_layout *layout, char delimiter) {
-  rows->layout = layout;
-  rows->delimiter = delimiter;
-  rows->width = rows->cells.count;
-  for (size_t field = 0; field < TABLE_FIELDS; field++) {
-    for (size_t i = 0; rows->column_of[field] != SIZE_MAX && i < rows->column_of[field]; i++) {
-      if (cell_is(rows->cells.items[i], layout->fields[field])) {
-        return input_fail(rows->in, "two columns are named '%s'", layout->fields[field]);
-      }
-    }
-  }
-  return true;
-}
-
-/* A row that would be a header but for one column. */
-typedef struct near_miss {
-  uint64_t line;
-  const char *column;
-} near_miss;
-
-static bool try_header(table *rows, const table_layout *const *layouts, bool commented,
-                       near_miss *miss) {
-  for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
-    if (split(rows, *delimiter) != SPLIT_DONE) continue;
-    if (commented && !cell_is(rows->cells.items[0], "#")) continue; /* a column of row numbers */
-    for (const table_layout *const *layout = layouts; *layout; layout++) {
-      const size_t missing = (*layout)->required - match_header(rows, *layout);
-      if (!missing) return adopt_header(rows, *layout, *delimiter);
-      if (missing > 1) continue;
-      size_t field = 0;
-      while (rows->column_of[field] != SIZE_MAX) field++;
-      *miss = (near_miss){rows->lines, (*layout)->fields[field]};
-    }
-  }
-  return false;
-}
-
-static bool skip_row(table *rows, size_t *skipped) {
-  *skipped += rows->row.count + 1;
-  return *skipped <= LIMIT_SKIPPED_BYTES ||
-         input_fail(rows->in, "more than the limit of 64 MiB passes with no row of data");
-}
-
 bool table_open(table *rows, input *in, const table_layout *const *layouts) {
   *rows = (table){.in = in};
-  if (!input_check_memory(in, ARRAY_RESERVE(rows->cells, LIMIT_COLUMNS))) return false;
-  near_miss miss = {0};
-  uint64_t first_title = 0;
-  for (size_t titles = 0, skipped = 0; titles <= LIMIT_TITLE_ROWS && next_line(rows);) {
-    cell comment;
-    const bool commented = find_comment(rows, &comment);
-    if (commented) heed_comment(rows, comment);
-    if (rows->row.count && try_header(rows, layouts, commented, &miss)) return true;
-    if (!commented && rows->row.count && !titles++) first_title = rows->lines;
-    if (!skip_row(rows, &skipped)) return false;
-  }
-  in->line = miss.line ? miss.line : first_title;
-  if (miss.line) return input_fail(in, "the header has no '%s' column", miss.column);
-  if (rows->awaiting_end) return input_fail(in, "the trace ends before its header");
-  return input_fail(in,
-                    "not a file that weir can replay: expected the header 'op,id,bytes,stream' of "
-                    "a weir trace, the header 'Thread,Time,Action,Pointer,Size,Stream' of an RMM "
-                    "log, or a snapshot from PyTorch or weir");
+  return input_check_memory(in, ARRAY_RESERVE(rows->cells, LIMIT_COLUMNS)) &&
+         spreadsheet_find_header(rows, layouts);
 }
 
 void table_close(table *rows) {
@@ -232,8 +120,7 @@ void table_close(table *rows) {
 
 /* ---- Rows ---- */
 
-/* Fills `field` and `action` from `cells`. False if the action is not one of the layout's. */
-static bool pick_fields(table *rows) {
+bool table_pick_fields(table *rows) {
   for (size_t field = 0; field < TABLE_FIELDS; field++) {
     const size_t column = rows->column_of[field];
     rows->field[field] =
@@ -245,37 +132,13 @@ static bool pick_fields(table *rows) {
   return false;
 }
 
-/* Where the action is not the first column, a row of data may begin with '#' too. If that column
- * holds numbers, the row was either commented out or spoilt, as by #DIV/0!. */
-static bool is_data_despite_hash(table *rows) {
-  if (rows->column_of[0] == 0 || split(rows, rows->delimiter) != SPLIT_DONE || !pick_fields(rows)) {
-    return false;
-  }
-  for (size_t field = 1; field < rows->layout->free_text; field++) {
-    if (rows->column_of[field] != 0) continue;
-    return input_fail(rows->in,
-                      "the row could be a comment, or have the %s '%s': mend or delete it",
-                      rows->layout->fields[field], excerpt_of(rows->field[field]).text);
-  }
-  return true;
-}
-
-/* Joining files leaves their headers among the rows. */
-static bool repeats_header(const table *rows) {
-  for (size_t field = 0; field < TABLE_FIELDS; field++) {
-    if (rows->column_of[field] == SIZE_MAX) continue;
-    if (!cell_is(rows->field[field], rows->layout->fields[field])) return false;
-  }
-  return true;
-}
-
 /* Splits the line, with as many more as a quoted cell runs over. */
 static split_result split_row(table *rows) {
-  split_result result = split(rows, rows->delimiter);
+  split_result result = table_split(rows, rows->delimiter);
   for (int lines = 1; result == SPLIT_OPEN_QUOTE && lines < LIMIT_ROW_LINES; lines++) {
     rows->row.items[rows->row.count++] = '\n';
     if (!append_line(rows)) break;
-    result = split(rows, rows->delimiter);
+    result = table_split(rows, rows->delimiter);
   }
   return result;
 }
@@ -301,23 +164,18 @@ static bool check_shape(table *rows, split_result result) {
 }
 
 bool table_next(table *rows) {
-  for (size_t skipped = 0; next_line(rows) && skip_row(rows, &skipped);) {
-    cell comment;
-    if (!rows->row.count) continue;
-    if (find_comment(rows, &comment) && !is_data_despite_hash(rows)) {
-      heed_comment(rows, comment);
-      continue;
-    }
+  for (rows->skipped = 0; table_next_line(rows);) {
+    if (!rows->row.count || spreadsheet_take_comment(rows)) continue;
     const split_result result = split_row(rows);
     rows->cut_short = is_cut(rows, result);
     if (rows->cut_short || !check_shape(rows, result)) return false;
-    if (pick_fields(rows)) {
+    if (table_pick_fields(rows)) {
       rows->ragged |= rows->cells.count < rows->width;
       return true;
     }
-    if (!filled_width(rows) || repeats_header(rows)) continue;
+    if (!filled_width(rows) || spreadsheet_take_filler(rows)) continue;
     return input_fail(rows->in, "%s '%s' is not one of %s", rows->layout->fields[0],
-                      excerpt_of(rows->field[0]).text, rows->layout->actions_text);
+                      cell_excerpt(rows->field[0]).text, rows->layout->actions_text);
   }
   rows->cut_short = rows->awaiting_end || rows->in->truncated;
   return false;
@@ -331,15 +189,29 @@ static bool check_number(table *rows, size_t field, const char *problem) {
   if (!value.length) {
     return input_fail(rows->in, "the %s row has no %s", rows->layout->actions[rows->action], name);
   }
-  return !problem || input_fail(rows->in, "%s '%s' %s", name, excerpt_of(value).text, problem);
+  return !problem || input_fail(rows->in, "%s '%s' %s", name, cell_excerpt(value).text, problem);
 }
 
 bool table_decimal(table *rows, size_t field, uint64_t *out) {
-  return check_number(rows, field, cell_decimal(rows->field[field], rows->delimiter != ',', out));
+  return check_number(rows, field,
+                      spreadsheet_number(rows->field[field], rows->delimiter != ',', out));
+}
+
+static const char *parse_hexadecimal(cell value, uint64_t *out) {
+  *out = 0;
+  if (cell_is(value, "(nil)") || cell_is(value, "nullptr")) return NULL;
+  const bool prefixed = value.length > 2 && cell_is((cell){value.text, 2, false}, "0x");
+  for (size_t i = prefixed ? 2 : 0; i < value.length; i++) {
+    const char c = value.text[i];
+    if (!isxdigit((unsigned char)c)) return "is not a hexadecimal number";
+    if (*out >> 60) return "does not fit in 64 bits";
+    *out = *out << 4 | (uint64_t)(c <= '9' ? c - '0' : (c | ' ') - 'a' + 10);
+  }
+  return NULL;
 }
 
 bool table_hexadecimal(table *rows, size_t field, uint64_t *out) {
-  return check_number(rows, field, cell_hexadecimal(rows->field[field], out));
+  return check_number(rows, field, parse_hexadecimal(rows->field[field], out));
 }
 
 cell table_text(table *rows, size_t field) {

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "traces/reader/limits.h"
 #include "traces/reader/readers.h"
 
 /* ---- Telling formats apart ---- */
@@ -33,7 +34,11 @@ static bool refuse_known_format(input *in) {
   for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
     if (starts_with(in, formats[i].magic)) return input_fail(in, "this is %s", formats[i].advice);
   }
-  return true;
+  /* No header or JSON has one so soon. */
+  return !memchr(in->next, 0, in->end - in->next < 16 ? (size_t)(in->end - in->next) : 16) ||
+         input_fail(
+             in,
+             "the file has NUL bytes, as UTF-16 with no byte-order mark does: save it as UTF-8");
 }
 
 /* A title above a table may begin with a bracket too, so look at what follows. */
@@ -53,17 +58,28 @@ static bool looks_like_json(const input *in) {
 
 static bool read_table(builder *build) {
   static const table_layout *const layouts[] = {&trace_rows_layout, &rmm_rows_layout, NULL};
+  input *in = build->in;
+  const bool has_json =
+      memmem(in->next, (size_t)(in->end - in->next), "\"segments\"", strlen("\"segments\""));
   table rows;
-  if (table_open(&rows, build->in, layouts)) {
+  if (table_open(&rows, in, layouts)) {
     const bool rmm = rows.layout == &rmm_rows_layout;
     build->out->format = rmm ? TRACE_RMM_LOG : TRACE_WEIR_TRACE;
     build->by_address = rmm;
-    while (table_next(&rows) && (rmm ? rmm_rows_read : trace_rows_read)(build, &rows)) continue;
+    /* A row that makes no event, such as a failed request, takes as long as one that does. */
+    for (size_t count = 0;
+         table_next(&rows) && (rmm ? rmm_rows_read : trace_rows_read)(build, &rows); count++) {
+      if (count == LIMIT_EVENTS) input_fail(in, "more events than the limit of %d", LIMIT_EVENTS);
+    }
     build->out->cut_short = rows.cut_short;
     build->out->last_line = rows.lines;
+  } else if (has_json) {
+    in->failed = false; /* for a better cause */
+    in->line = 0;
+    input_fail(in, "other text comes before the JSON: delete what lies outside its braces");
   }
   table_close(&rows);
-  return !build->in->failed;
+  return !in->failed;
 }
 
 static bool read_snapshot(builder *build, bool (*parse)(parsed *data, parsed_value *root)) {
@@ -77,8 +93,8 @@ static bool read_snapshot(builder *build, bool (*parse)(parsed *data, parsed_val
 
 static bool read_any(builder *build) {
   if (starts_with(build->in, "\x80")) return read_snapshot(build, pickle_parse);
-  if (looks_like_json(build->in)) return read_snapshot(build, json_parse);
-  return refuse_known_format(build->in) && read_table(build);
+  if (!refuse_known_format(build->in)) return false;
+  return looks_like_json(build->in) ? read_snapshot(build, json_parse) : read_table(build);
 }
 
 bool trace_read(int descriptor, const char *name, const trace_options *options, trace *out,

@@ -20,14 +20,24 @@ typedef enum trace_format {
   TRACE_RMM_LOG
 } trace_format;
 
-typedef enum trace_op { TRACE_ALLOC, TRACE_USE, TRACE_FREE, TRACE_STEP } trace_op;
+typedef enum trace_op {
+  TRACE_ALLOC,
+  TRACE_USE,
+  TRACE_FREE,
+  TRACE_STEP,
+  TRACE_HOLD,
+  TRACE_RELEASE
+} trace_op;
 
-/* A use or free always names a live block. A step uses no field but `op`. */
+/* A use or free always names a live block. A step uses no field but `op`. A hold says that a
+ * graph keeps `pool`, of the device of `stream`, and a release that the pool has ended. */
 typedef struct trace_event {
-  uint64_t bytes;  /* the block's; may be 0 */
-  uint32_t slot;   /* names the block while it is live, and is reused afterwards */
+  uint64_t bytes;     /* the block's; may be 0 */
+  uint32_t slot : 29; /* names the block while it is live, and is reused afterwards */
+  uint32_t op : 3;
   uint16_t stream; /* indexes `streams`: the block's own, except in a use */
-  uint8_t op;
+  uint16_t
+      pool; /* 0 is the default pool; others are up to `pool_count`, and reused after a release */
 } trace_event;
 
 typedef struct trace_stream {
@@ -50,7 +60,7 @@ typedef struct trace {
   trace_stream *streams;
   trace_device devices[TRACE_MAX_DEVICES];
   size_t event_count, stream_count, device_count;
-  size_t slot_count, step_count;
+  size_t slot_count, step_count, pool_count;
 
   bool cut_short;         /* the file ends early, and the events stop there */
   uint64_t last_line;     /* of a text file */

@@ -1,4 +1,4 @@
-#include "cli/workload.h"
+#include "cli/replay/workload.h"
 
 #include <stdlib.h>
 

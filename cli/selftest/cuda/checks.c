@@ -1,7 +1,7 @@
 /* The checks that need CUDA's own calls. */
 #include <string.h>
 
-#include "cli/selftest/cuda_rig.h"
+#include "cli/selftest/cuda/rig.h"
 
 /* The rule behind moves:ordered, without weir: stream order holds between two addresses of one
  * chunk, even if the second is mapped while work on the first is queued. */

@@ -1,26 +1,39 @@
-#include "cli/load.h"
-
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include "allocator/base/os.h"
 #include "cli/console.h"
 #include "cli/embedded.h"
+#include "cli/replay/job.h"
 
 static void show_progress(void *user, uint64_t done, uint64_t total) {
   (void)user;
   console_progress("reading", done, total);
 }
 
+static void *feed_sample(void *end) {
+  (void)os_hold_write_signals(); /* the reader may stop early */
+  FILE *out = end;
+  fwrite(embedded_sample.bytes, 1, embedded_sample.size, out);
+  fclose(out);
+  return NULL;
+}
+
+/* Through a pipe, since a file would count against `ulimit -f`. */
 static bool read_sample(job *work, const trace_options *options, char error[TRACE_ERROR_SIZE]) {
-  const int file = memfd_create("sample", MFD_CLOEXEC);
-  bool ok = file >= 0 && pwrite(file, embedded_sample.bytes, embedded_sample.size, 0) ==
-                             (ssize_t)embedded_sample.size;
-  if (!ok) snprintf(error, TRACE_ERROR_SIZE, "cannot open the sample: %s", strerror(errno));
-  ok = ok && trace_read(file, work->name, options, &work->recording, error);
-  if (file >= 0) close(file);
+  int ends[2];
+  pthread_t feeder;
+  FILE *out = pipe(ends) == 0 ? fdopen(ends[1], "w") : NULL;
+  if (!out || (errno = pthread_create(&feeder, NULL, feed_sample, out))) {
+    snprintf(error, TRACE_ERROR_SIZE, "cannot open the sample: %s", strerror(errno));
+    return false;
+  }
+  const bool ok = trace_read(ends[0], work->name, options, &work->recording, error);
+  close(ends[0]);
+  pthread_join(feeder, NULL);
   return ok;
 }
 
@@ -30,7 +43,7 @@ static void warn_of_gaps(const job *work) {
     console_warn("%s:%" PRIu64 ": the file was cut short here; replaying up to the cut", work->name,
                  recording->last_line);
   }
-  if (recording->failed_requests && !work->arguments.retry_failed) {
+  if (recording->failed_requests && !work->retry_failed) {
     console_warn(
         "%s: requests that failed in the recording are left out: %zu, of up to %s. "
         "--retry-failed makes them too",
@@ -69,11 +82,10 @@ static void scale_down(trace *recording, size_t divisor) {
   }
 }
 
-bool load_recording(job *work, bool keep_tags) {
-  const char *file = work->arguments.file;
-  const trace_options options = {.keep_tags = keep_tags,
-                                 .retry_failed = work->arguments.retry_failed,
-                                 .progress = show_progress};
+bool job_load(job *work) {
+  const char *file = work->file;
+  const trace_options options = {
+      .keep_tags = work->keep_tags, .retry_failed = work->retry_failed, .progress = show_progress};
   char error[TRACE_ERROR_SIZE];
   work->name = !file ? "resnet50_train (sample)" : strcmp(file, "-") == 0 ? "standard input" : file;
   if (!(file ? trace_load(file, &options, &work->recording, error)
@@ -81,6 +93,6 @@ bool load_recording(job *work, bool keep_tags) {
     return console_fail("%s", error);
   }
   warn_of_gaps(work);
-  if (work->arguments.scale_down) scale_down(&work->recording, work->arguments.scale_down);
+  if (work->scale_down) scale_down(&work->recording, work->scale_down);
   return true;
 }

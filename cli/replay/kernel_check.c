@@ -1,4 +1,4 @@
-#include "cli/kernel_check.h"
+#include "cli/replay/kernel_check.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,8 +1,9 @@
-#include "cli/summary.h"
+#include "cli/replay/summary.h"
 
 #include <inttypes.h>
 
 #include "cli/console.h"
+#include "stats/tree.h"
 
 const char *summary_target_name(const target_settings *settings) {
   if (settings->device) return settings->on_host ? "the host" : settings->device;
@@ -37,7 +38,7 @@ static void print_device(const job *work, const replay_device *device) {
     const bool pytorch = work->recording.format == TRACE_PYTORCH_SNAPSHOT;
     print_size(pytorch ? "PyTorch reserved" : "recorded reserved", device->recorded_reserved);
   }
-  if (work->arguments.stats) {
+  if (work->stats) {
     char table[8192];
     weir_stats_summary(&device->stats, table, sizeof table);
     printf("\n%s", table);
@@ -70,73 +71,71 @@ static void print_costs(const target_settings *settings, const replay_result *re
 
 void summary_print_text(const job *work, const replay_result *result, size_t capacity) {
   const trace *recording = &work->recording;
-  printf("%s: %s, %s events", work->name, trace_format_name(recording->format),
-         console_count(recording->event_count).text);
+  char earlier[64] = "";
   if (recording->earlier_blocks) {
-    printf(", %s blocks live from the start", console_count(recording->earlier_blocks).text);
+    snprintf(earlier, sizeof earlier, ", %s blocks live from the start",
+             console_count(recording->earlier_blocks).text);
   }
-  printf("\nReplayed on %s", summary_target_name(&work->arguments.target));
-  if (work->arguments.scale_down) printf(", with sizes divided by %zu", work->arguments.scale_down);
+  console_print("%s: %s, %s events%s", work->name, trace_format_name(recording->format),
+                console_count(recording->event_count).text, earlier);
+  printf("Replayed on %s", summary_target_name(&work->target));
+  if (work->scale_down) printf(", with sizes divided by %zu", work->scale_down);
   if (capacity) printf(", with a capacity of %s", console_size(capacity).text);
   puts(result->events < recording->event_count ? ", up to the failure" : "");
   for (size_t i = 0; i < result->device_count; i++) print_device(work, &result->devices[i]);
-  print_costs(&work->arguments.target, result);
+  print_costs(&work->target, result);
 }
 
 /* ---- JSON ---- */
 
-static void print_device_members(const replay_device *device) {
-  fputs("\"label\":", stdout);
-  console_json_string(stdout, device->label);
-  printf(",\"peak_live\":%" PRIu64 ",\"peak_reserved\":%" PRIu64 ",\"efficiency\":%.6f",
-         device->peak_live, peak_reserved(device), share(device->peak_live, peak_reserved(device)));
-  if (device->recorded_reserved) {
-    printf(",\"recorded_peak_reserved\":%" PRIu64, device->recorded_reserved);
-  }
+static void write_device_members(tree_writer *json, const replay_device *device) {
+  tree_string(json, "label", device->label);
+  tree_number(json, "peak_live", device->peak_live);
+  tree_number(json, "peak_reserved", peak_reserved(device));
+  tree_json(json, "efficiency", "%.6f", share(device->peak_live, peak_reserved(device)));
+  if (device->recorded_reserved)
+    tree_number(json, "recorded_peak_reserved", device->recorded_reserved);
   char stats[16384];
   weir_stats_json(&device->stats, stats, sizeof stats);
-  printf(",\"memory_stats\":%s", stats);
+  tree_json(json, "memory_stats", "%s", stats);
 }
-
-static const char *boolean(bool value) { return value ? "true" : "false"; }
 
 void summary_print_json(const job *work, const replay_result *result, size_t capacity) {
   const trace *recording = &work->recording;
-  const target_settings *settings = &work->arguments.target;
-  fputs("{\"file\":", stdout);
-  console_json_string(stdout, work->name);
-  printf(
-      ",\"format\":\"%s\",\"events\":%zu,\"cut_short\":%s,\"earlier_blocks\":%zu"
-      ",\"failed_requests\":%zu",
-      trace_format_name(recording->format), recording->event_count, boolean(recording->cut_short),
-      recording->earlier_blocks, recording->failed_requests);
-  if (work->arguments.scale_down) printf(",\"scale_down\":%zu", work->arguments.scale_down);
-  if (capacity) printf(",\"capacity\":%zu", capacity);
-  printf(",\"completed\":%s,\"out_of_memory\":%s", boolean(!*result->failure),
-         boolean(result->out_of_memory));
-  if (*result->failure) {
-    fputs(",\"error\":", stdout);
-    console_json_string(stdout, result->failure);
+  tree_writer json = tree_begin(stdout, TREE_JSON);
+  tree_open(&json, NULL, TREE_MAP);
+  tree_string(&json, "file", work->name);
+  tree_string(&json, "format", trace_format_name(recording->format));
+  tree_number(&json, "events", recording->event_count);
+  tree_bool(&json, "cut_short", recording->cut_short);
+  tree_number(&json, "earlier_blocks", recording->earlier_blocks);
+  tree_number(&json, "failed_requests", recording->failed_requests);
+  if (work->scale_down) tree_number(&json, "scale_down", work->scale_down);
+  if (capacity) tree_number(&json, "capacity", capacity);
+  tree_bool(&json, "completed", !*result->failure);
+  tree_bool(&json, "out_of_memory", result->out_of_memory);
+  if (*result->failure) tree_string(&json, "error", result->failure);
+  tree_number(&json, "operations", result->operations);
+  tree_json(&json, "ns_per_op", "%.1f", nanoseconds_per_operation(result));
+  tree_number(&json, "driver_calls", result->memory_calls);
+  if (target_is_simulated(&work->target)) {
+    tree_number(&json, "all_driver_calls", result->all_calls);
+    tree_json(&json, "driver_ms", "%.3f", result->driver_seconds * 1e3);
   }
-  printf(",\"operations\":%zu,\"ns_per_op\":%.1f,\"driver_calls\":%" PRIu64, result->operations,
-         nanoseconds_per_operation(result), result->memory_calls);
-  if (target_is_simulated(settings)) {
-    printf(",\"all_driver_calls\":%" PRIu64 ",\"driver_ms\":%.3f", result->all_calls,
-           result->driver_seconds * 1e3);
+  if (target_runs_kernels(&work->target)) {
+    tree_number(&json, "checked_words", result->checked_words);
+    tree_number(&json, "bad_words", result->bad_words);
+  } else if (work->target.check) {
+    tree_number(&json, "violations", result->violations);
   }
-  if (target_runs_kernels(settings)) {
-    printf(",\"checked_words\":%" PRIu64 ",\"bad_words\":%" PRIu64, result->checked_words,
-           result->bad_words);
-  } else if (settings->check) {
-    printf(",\"violations\":%" PRIu64, result->violations);
-  }
-  putchar(',');
-  print_device_members(replay_busiest(result));
-  fputs(",\"devices\":[", stdout);
+  write_device_members(&json, replay_busiest(result));
+  tree_open(&json, "devices", TREE_LIST);
   for (size_t i = 0; i < result->device_count; i++) {
-    fputs(i ? ",{" : "{", stdout);
-    print_device_members(&result->devices[i]);
-    putchar('}');
+    tree_open(&json, NULL, TREE_MAP);
+    write_device_members(&json, &result->devices[i]);
+    tree_close(&json, TREE_MAP);
   }
-  puts("]}");
+  tree_close(&json, TREE_LIST);
+  tree_close(&json, TREE_MAP);
+  tree_end(&json);
 }

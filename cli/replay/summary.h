@@ -1,9 +1,9 @@
 /* A replay's figures on standard output. */
-#ifndef CLI_SUMMARY_H
-#define CLI_SUMMARY_H
+#ifndef CLI_REPLAY_SUMMARY_H
+#define CLI_REPLAY_SUMMARY_H
 
-#include "cli/commands.h"
-#include "cli/replay.h"
+#include "cli/replay/job.h"
+#include "cli/replay/player.h"
 
 /* Such as "the simulated driver". */
 const char *summary_target_name(const target_settings *settings);

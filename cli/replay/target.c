@@ -1,4 +1,4 @@
-#include "cli/target.h"
+#include "cli/replay/target.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,11 @@
 /* The work that the recorded program would have queued, played on the simulator or by kernels. A
  * recording has no kernels, so a block counts as in use on each of its streams right up to its
  * free. */
-#ifndef CLI_WORKLOAD_H
-#define CLI_WORKLOAD_H
+#ifndef CLI_REPLAY_WORKLOAD_H
+#define CLI_REPLAY_WORKLOAD_H
 
 #include "allocator/base/array.h"
-#include "cli/kernel_check.h"
+#include "cli/replay/kernel_check.h"
 
 typedef struct workload {
   const target *on;

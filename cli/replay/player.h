@@ -1,8 +1,8 @@
 /* Runs a recording's events through the allocator, and measures what it did. */
-#ifndef CLI_REPLAY_H
-#define CLI_REPLAY_H
+#ifndef CLI_REPLAY_PLAYER_H
+#define CLI_REPLAY_PLAYER_H
 
-#include "cli/target.h"
+#include "cli/replay/target.h"
 #include "weir/stats.h"
 
 typedef struct replay_device {

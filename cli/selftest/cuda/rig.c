@@ -1,4 +1,4 @@
-#include "cli/selftest/cuda_rig.h"
+#include "cli/selftest/cuda/rig.h"
 
 #define RIG_SYMBOL(name, version, need) CUDA_SYMBOL(rig_functions, name, version, need)
 static const cuda_symbol symbols[] = {RIG_FUNCTIONS(RIG_SYMBOL)};

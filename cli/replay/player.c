@@ -1,11 +1,12 @@
-#include "cli/replay.h"
+#include "cli/replay/player.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "cli/console.h"
-#include "cli/workload.h"
+#include "cli/replay/workload.h"
 #include "sim/sim.h"
+#include "weir/pool.h"
 #include "weir/snapshot.h"
 
 enum { EVENTS_PER_PROGRESS = 1 << 13 };
@@ -15,8 +16,9 @@ typedef struct replayer {
   const replay_hooks *hooks;
   replay_result *result;
   target on;
-  void **pointers; /* by slot */
-  bool plays_work; /* without it, streams are always idle */
+  void **pointers;   /* by slot */
+  weir_pool **pools; /* by the events' numbers; each is made at its first event */
+  bool plays_work;   /* without it, streams are always idle */
   workload work;
 } replayer;
 
@@ -34,6 +36,26 @@ static weir_status play_step(replayer *player) {
   return *player->on.settings->options.trace_file ? weir_trace_step(player->on.allocator) : WEIR_OK;
 }
 
+static bool matches_nothing(void *user, void *stream) { return (void)user, (void)stream, false; }
+
+/* A capture that takes no request leaves only its hold. The host has no graphs. */
+static weir_status hold_pool(weir_pool *pool) {
+  const weir_status status = weir_capture_begin(
+      pool, &(weir_route){.struct_size = sizeof(weir_route), .matches = matches_nothing});
+  return status == WEIR_ERROR_UNSUPPORTED ? WEIR_OK : status ? status : weir_capture_end(pool);
+}
+
+static weir_status play_pool_event(replayer *player, const trace_event *event) {
+  weir_pool **pool = &player->pools[event->pool];
+  weir_device *device = player->on.devices[player->on.streams[event->stream].device].handle;
+  weir_status status = *pool ? WEIR_OK : weir_pool_create(device, NULL, pool);
+  if (status || event->op == TRACE_ALLOC) return status;
+  if (event->op == TRACE_HOLD) return hold_pool(*pool);
+  status = weir_pool_destroy(*pool);
+  *pool = NULL;
+  return status;
+}
+
 static weir_status play_block_event(replayer *player, size_t index) {
   const trace_event *event = &player->recording->events[index];
   const target_stream *stream = &player->on.streams[event->stream];
@@ -42,8 +64,10 @@ static weir_status play_block_event(replayer *player, size_t index) {
   void **pointer = &player->pointers[event->slot];
   weir_status status;
   if (event->op == TRACE_ALLOC) {
-    if ((status = weir_alloc(handle, event->bytes, stream->handle, pointer))) return status;
-    if ((status = play_work(player, event))) return status;
+    status = event->pool ? weir_pool_alloc(player->pools[event->pool], event->bytes, 0,
+                                           stream->handle, pointer)
+                         : weir_alloc(handle, event->bytes, stream->handle, pointer);
+    if (status || (status = play_work(player, event))) return status;
     device->live += event->bytes;
     if (device->live > device->peak_live) device->peak_live = device->live;
   } else {
@@ -69,7 +93,9 @@ static weir_status play(replayer *player) {
     const trace_event *event = &recording->events[*index];
     weir_status status = WEIR_OK;
     if (event->op == TRACE_STEP) status = play_step(player);
-    if (event->bytes) status = play_block_event(player, *index);
+    if (event->pool && event->op != TRACE_USE && event->op != TRACE_FREE)
+      status = play_pool_event(player, event);
+    if (event->bytes && !status) status = play_block_event(player, *index);
     if (status) return status;
   }
   return WEIR_OK;
@@ -159,9 +185,10 @@ bool replay_run(const trace *recording, const target_settings *settings, const r
                      .hooks = hooks,
                      .result = out,
                      .pointers = calloc(recording->slot_count, sizeof(void *)),
+                     .pools = calloc(recording->pool_count + 1, sizeof(weir_pool *)),
                      .plays_work = settings->check || settings->finish_at_steps};
   const bool ready = target_open(&player.on, settings, recording) &&
-                     console_check_memory(player.pointers) &&
+                     console_check_memory(player.pointers && player.pools) &&
                      console_check_status(workload_init(&player.work, &player.on, recording));
   if (ready && !is_too_large(&player)) {
     const double start = console_seconds();
@@ -179,6 +206,7 @@ bool replay_run(const trace *recording, const target_settings *settings, const r
   workload_destroy(&player.work);
   target_close(&player.on);
   free(player.pointers);
+  free(player.pools);
   return ready;
 }
 

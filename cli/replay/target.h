@@ -1,7 +1,7 @@
 /* What a recording is replayed on: a new allocator, with a device and a stream for each of the
  * recording's. A call that returns false has said why. */
-#ifndef CLI_TARGET_H
-#define CLI_TARGET_H
+#ifndef CLI_REPLAY_TARGET_H
+#define CLI_REPLAY_TARGET_H
 
 #include "traces/reader/trace.h"
 #include "weir/options.h"

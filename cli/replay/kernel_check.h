@@ -1,11 +1,11 @@
 /* The check of a replay on a real device. A kernel writes each block when it is allocated. At its
  * free, each stream that uses it checks it, often after a pause, so a block that was handed out too
  * soon has been overwritten by then. The host waits only at the end. */
-#ifndef CLI_KERNEL_CHECK_H
-#define CLI_KERNEL_CHECK_H
+#ifndef CLI_REPLAY_KERNEL_CHECK_H
+#define CLI_REPLAY_KERNEL_CHECK_H
 
 #include "cli/kernels/kernels.h"
-#include "cli/target.h"
+#include "cli/replay/target.h"
 
 /* Every `every`th of some blocks has its check paused. */
 typedef struct pause_plan {

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/selftest/cuda_rig.h"
+#include "cli/selftest/cuda/rig.h"
 
 typedef enum answer { NO, YES, UNKNOWN } answer;
 

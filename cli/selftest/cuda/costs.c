@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/console.h"
-#include "cli/selftest/cuda_rig.h"
+#include "cli/selftest/cuda/rig.h"
 
 enum { ROUNDS = 15, BATCH = 200 };
 
