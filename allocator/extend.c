@@ -43,6 +43,21 @@ static weir_status stitch(attempt *try, size_t *missing) {
   return status;
 }
 
+/* Host memory has no hard end that would prompt a release, so holes that are too short pile up.
+ * Gives back what would be too much once `growth` is added, and says if any went. */
+static bool release_surplus(const request *wanted, size_t growth) {
+  const weir_device *device = wanted->device;
+  if (!device->traits.host_memory) return false;
+  size_t reserved = ledger_reserved(&device->book);
+  size_t peak = MAX(device->peak_held, ledger_held(&device->book) + wanted->span);
+  bool cheap_to_regain = device->traits.demand_paged;
+  size_t surplus = difference(reserved + growth, peak + (cheap_to_regain ? peak / 8 : peak));
+  if (surplus <= (cheap_to_regain ? 16 : 64) * MIB) return false;
+  handoff_collect(wanted->pool);
+  (void)backing_release(wanted->pool, surplus);
+  return ledger_reserved(&device->book) < reserved;
+}
+
 static weir_status extend_virtual(attempt *try, unsigned chunk_flags) {
   const request *wanted = try->wanted;
   window where = placement_window(wanted);
@@ -53,6 +68,7 @@ static weir_status extend_virtual(attempt *try, unsigned chunk_flags) {
     TRY(stitch(try, &missing));
     if (!missing) return WEIR_OK;
   }
+  if (wanted->device->traits.demand_paged && release_surplus(wanted, missing)) return WEIR_OK;
   plan work = {0};
   weir_status status = placement_plan(wanted, where, MIN(missing, where.unmapped), room, &work);
   try->shortfall = difference(work.bytes, room);
@@ -65,30 +81,27 @@ static weir_status extend_virtual(attempt *try, unsigned chunk_flags) {
 
 static weir_status extend_plain(attempt *try) {
   const request *wanted = try->wanted;
-  weir_device *device = wanted->device;
-  /* Host memory has no hard end that would prompt this, and segments that are too short pile up. */
-  size_t peak = MAX(device->peak_held, ledger_held(&device->book) + wanted->span);
-  size_t excess = difference(ledger_reserved(&device->book) + wanted->span, 2 * peak);
-  if (device->traits.host_memory && excess > 64 * MIB) {
-    handoff_collect(wanted->pool);
-    (void)backing_release(wanted->pool, excess);
-  }
+  (void)release_surplus(wanted, wanted->span);
   size_t size = placement_segment_size(wanted, room_for(wanted));
   try->shortfall = difference(size, room_for(wanted));
   if (try->shortfall) return WEIR_ERROR_OUT_OF_MEMORY;
   return backing_add_segment(wanted, size);
 }
 
-static weir_backing backing_of(const weir_pool *pool) {
+static weir_backing backing_of(const zone *area) {
+  const weir_pool *pool = area->pool;
   const weir_device *device = pool->device;
   if (pool->options.backing != WEIR_BACKING_AUTO) return pool->options.backing;
   if (device->traits.host_memory && !device->traits.granularity) return WEIR_BACKING_PLAIN;
+  /* A chunk may be one huge page, all of which a single small block would make resident. */
+  bool has_few_blocks = area->idle.kind == KIND_SMALL && area->footprint < 32 * MIB;
+  if (device->traits.demand_paged && has_few_blocks) return WEIR_BACKING_PLAIN;
   return device->settings.backing;
 }
 
 weir_status extend(attempt *try) {
   weir_device *device = try->wanted->device;
-  weir_backing backing = backing_of(try->wanted->pool);
+  weir_backing backing = backing_of(try->wanted->zone);
   bool has_virtual = device->traits.granularity != 0;
   if (backing == WEIR_BACKING_VIRTUAL && !has_virtual) {
     return weir_fail(WEIR_ERROR_UNSUPPORTED, "%s has no virtual memory management", device->label);

@@ -36,6 +36,8 @@ size_t placement_region_size(const request *wanted) {
   size_t capacity = wanted->device->traits.capacity;
   size_t size = wanted->zone->idle.kind == KIND_LARGE ? 4 * MIN(capacity, LONGEST_RANGE) : capacity;
   if (pool_is_private(wanted->pool)) size = MIN(size, MAX(GIB, 4 * wanted->zone->address_space));
+  /* These addresses count against the process's own limit, which it may lower at any time. */
+  if (wanted->device->traits.demand_paged) size = MAX(GIB, wanted->zone->address_space);
   return round_up(MIN(MAX(size, 2 * wanted->span), LONGEST_RANGE),
                   wanted->device->traits.granularity);
 }

@@ -9,7 +9,7 @@ bool stitch_is_allowed(const request *wanted) {
   const weir_pool *pool = wanted->pool;
   return wanted->zone->idle.kind == KIND_LARGE && wanted->zone->address_space &&
          wanted->device->settings.moves != WEIR_MOVES_NEVER && !pool->options.fixed &&
-         !pool_is_held(pool);
+         !wanted->device->traits.demand_paged && !pool_is_held(pool);
 }
 
 /* ---- Holes ---- */

@@ -1,13 +1,20 @@
-/* Host memory, from a jemalloc whose names are prefixed so that it leaves malloc alone. */
+/* Host memory. Segments come from a jemalloc whose names are prefixed so that it leaves malloc
+ * alone. Chunks are anonymous pages, which unlike a shared file's stay private across fork. */
+#include <errno.h>
 #include <jemalloc/jemalloclocal.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include "allocator/backend/builtin.h"
 #include "allocator/backend/cpu.h"
 
-enum { ALIGNMENT = 4096 };
+enum { ALIGNMENT = 4096, SMALLEST_CHUNK = 2 << 20 };
+
+/* ---- Segments ---- */
 
 static pthread_once_t arena_once = PTHREAD_ONCE_INIT;
 static int arena_flag; /* 0, which is jemalloc's default arena, if ours could not be made */
@@ -29,18 +36,6 @@ static int flags(void) {
   return arena_flag | MALLOCX_ALIGN(ALIGNMENT) | MALLOCX_TCACHE_NONE;
 }
 
-static weir_status host_count(void *context, int *out) {
-  (void)context;
-  *out = 1;
-  return WEIR_OK;
-}
-
-static weir_status host_describe(void *context, int device, weir_device_traits *out) {
-  (void)context, (void)device;
-  cpu_describe("host memory", ALIGNMENT, out);
-  return WEIR_OK;
-}
-
 static weir_status host_allocate(void *context, int device, size_t size, void **out) {
   (void)context, (void)device;
   /* Linux would promise more than the machine has, and kill the process for using it. */
@@ -55,6 +50,100 @@ static weir_status host_deallocate(void *context, int device, void *pointer, siz
   return WEIR_OK;
 }
 
+/* ---- Chunks ---- */
+
+/* A whole number of pages of any size, and of huge pages of the usual one. */
+static size_t granularity(void) {
+  long page = sysconf(_SC_PAGESIZE);
+  return page > SMALLEST_CHUNK ? (size_t)page : SMALLEST_CHUNK;
+}
+
+static weir_status refusal(const char *call, size_t size) {
+  int error = errno;
+  return weir_fail(error == ENOMEM ? WEIR_ERROR_OUT_OF_MEMORY : WEIR_ERROR_DRIVER,
+                   "%s of %zu bytes of host memory failed with errno %d", call, size, error);
+}
+
+/* Addresses that commit no memory. They can be read, because vector code may read a little past
+ * the end of a block, and malloc's blocks let it. */
+static void *map_vacant(void *address, size_t size, int placement) {
+  return mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | placement, -1, 0);
+}
+
+static weir_status host_reserve(void *context, int device, size_t size, void **out) {
+  (void)context, (void)device;
+  size_t padding = granularity();
+  if (size > SIZE_MAX - padding) {
+    return weir_fail(WEIR_ERROR_OUT_OF_MEMORY, "the host has no %zu addresses in a row", size);
+  }
+  char *padded = map_vacant(NULL, size + padding, 0);
+  if (padded == MAP_FAILED) return refusal("mmap", size);
+  size_t before = -(uintptr_t)padded % padding;
+  if (before) munmap(padded, before);
+  munmap(padded + before + size, padding - before);
+  *out = padded + before;
+  return WEIR_OK;
+}
+
+static weir_status host_unreserve(void *context, int device, void *address, size_t size) {
+  (void)context, (void)device;
+  return munmap(address, size) == 0 ? WEIR_OK : refusal("munmap", size);
+}
+
+/* A chunk is nothing but the pages at its address, so `grant` and `unmap` do all the work. */
+static weir_status host_chunk_create(void *context, int device, size_t size, unsigned chunk_flags,
+                                     uint64_t *out) {
+  (void)context, (void)device, (void)size, (void)chunk_flags;
+  *out = 0;
+  return WEIR_OK;
+}
+
+static weir_status host_chunk_release(void *context, int device, uint64_t chunk) {
+  (void)context, (void)device, (void)chunk;
+  return WEIR_OK;
+}
+
+static weir_status host_map(void *context, int device, void *address, size_t size, uint64_t chunk) {
+  (void)context, (void)device, (void)address, (void)size, (void)chunk;
+  return WEIR_OK;
+}
+
+/* This is where a system that does not overcommit says no. */
+static weir_status host_grant(void *context, int device, void *address, size_t size,
+                              uint64_t peers) {
+  (void)context, (void)device, (void)peers;
+  if (mprotect(address, size, PROT_READ | PROT_WRITE) != 0) return refusal("mprotect", size);
+#ifdef MADV_HUGEPAGE
+  (void)madvise(address, size, MADV_HUGEPAGE); /* small pages work too */
+#endif
+  return WEIR_OK;
+}
+
+static weir_status host_unmap(void *context, int device, void *address, size_t size) {
+  (void)context, (void)device;
+  return map_vacant(address, size, MAP_FIXED) == MAP_FAILED ? refusal("mmap", size) : WEIR_OK;
+}
+
+/* ---- The device ---- */
+
+static weir_status host_count(void *context, int *out) {
+  (void)context;
+  *out = 1;
+  return WEIR_OK;
+}
+
+static weir_status host_describe(void *context, int device, weir_device_traits *out) {
+  (void)context, (void)device;
+  cpu_describe("host memory", ALIGNMENT, out);
+  out->demand_paged = true;
+  /* Under `ulimit -v`, addresses that are reserved ahead would be missed by the program. */
+  struct rlimit addresses;
+  if (getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur == RLIM_INFINITY) {
+    out->granularity = granularity();
+  }
+  return WEIR_OK;
+}
+
 const weir_backend host_backend = {
     .struct_size = sizeof(weir_backend),
     .name = "host",
@@ -65,4 +154,11 @@ const weir_backend host_backend = {
     .copy = cpu_copy,
     .fill = cpu_fill,
     .available = cpu_available,
+    .reserve = host_reserve,
+    .unreserve = host_unreserve,
+    .chunk_create = host_chunk_create,
+    .chunk_release = host_chunk_release,
+    .map = host_map,
+    .grant = host_grant,
+    .unmap = host_unmap,
 };

@@ -23,6 +23,7 @@ typedef struct weir_device_traits {
   size_t granularity;        /* of chunks: a power of two, or 0 without virtual memory */
   bool host_memory;          /* the CPU uses it directly, so stream order does not protect it */
   size_t largest_allocation; /* that `allocate` can give; 0 if only the capacity limits it */
+  bool demand_paged;         /* a chunk is the pages first touched at its one address: no views */
 } weir_device_traits;
 
 typedef struct weir_stream_traits {

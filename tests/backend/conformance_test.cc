@@ -107,7 +107,9 @@ TEST_P(Conformance, DescribesItselfWithoutCreatingAContext) {
   EXPECT_GE(traits.alignment, traits.host_memory ? 64U : 256U);
   EXPECT_EQ(traits.alignment & (traits.alignment - 1), 0U);
   EXPECT_EQ(traits.host_memory, table != &cuda_backend);
-  EXPECT_EQ(traits.granularity, GetParam().name == std::string("Cuda") ? 2 * kMiB : 0);
+  EXPECT_EQ(traits.demand_paged, table == &host_backend);
+  const bool has_virtual = GetParam().name == std::string("Cuda") || table == &host_backend;
+  EXPECT_EQ(traits.granularity, has_virtual ? 2 * kMiB : 0);
   EXPECT_EQ(sim_count(SIM_ALL_DEVICES).context_activations, 0U);
 }
 
