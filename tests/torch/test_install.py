@@ -52,6 +52,25 @@ def test_a_later_process_needs_no_compiler_and_can_still_fork():
     assert python(code, CXX="no-such-compiler", PYTHONWARNINGS="ignore") == "weir 512\n"
 
 
+@pytest.mark.parametrize("order", [("install", "install_cpu"), ("install_cpu", "install")])
+def test_cuda_and_cpu_installs_go_together_in_either_order(order):
+    code = """
+        import os, sys, torch, weir, weir.torch
+        for name in sys.argv[1:]:
+            getattr(weir.torch, name)()
+        on_cpu = torch.ones(1 << 20)
+        on_gpu = on_cpu[:1024].cuda()
+        assert (weir.memory_allocated("host"), torch.cuda.memory_allocated()) == (4 << 20, 4096)
+        assert len(torch.cuda.memory_snapshot()) == 1
+        if os.fork() == 0:
+            del on_cpu
+            on_cpu = torch.ones(1024)
+            os._exit(weir.memory_allocated("host") != 4096)
+        assert os.wait()[1] == 0
+    """
+    python(code, *order)
+
+
 def test_installing_too_late_is_an_error_and_pytorch_carries_on():
     python("""
         import pytest, torch, weir.torch

@@ -19,6 +19,7 @@ from weir._stats import (
     memory_summary,
     reset_accumulated_memory_stats,
     reset_peak_memory_stats,
+    set_memory_limit,
 )
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "options",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",
+    "set_memory_limit",
     "version",
     "write_snapshot",
 ]

@@ -112,6 +112,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_reset_peak_memory_stats": (_Status, _P),
     "weir_route_begin": (_Status, _P, _P),
     "weir_route_end": (_Status, _P),
+    "weir_set_memory_limit": (_Status, _P, c_size_t),
     "weir_snapshot_destroy": (None, _P),
     "weir_snapshot_take": (_Status, _P, c_uint, _P),
     "weir_snapshot_write": (_Status, _P, c_int, c_char_p),

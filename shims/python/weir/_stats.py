@@ -1,11 +1,11 @@
-"""The eight memory calls of torch.accelerator, with the same meanings."""
+"""The eight memory calls of torch.accelerator, with the same meanings, and a device's limit."""
 
 import ctypes
 import json
 from collections.abc import Callable
 
 from weir._devices import DeviceLike, device_handle
-from weir._library import Stats, lib, text_from
+from weir._library import Stats, lib, text_from, unsigned
 
 
 def read_stats(read: Callable[..., object], handle: int) -> Stats:
@@ -62,3 +62,8 @@ def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
 def empty_cache(device: DeviceLike = None) -> None:
     """Gives idle memory back to the driver, waiting for queued work on it."""
     lib().weir_empty_cache(device_handle(device))
+
+
+def set_memory_limit(limit: int, device: DeviceLike = None) -> None:
+    """Caps the device's reserved bytes, or with 0 lifts the cap. What is held already stays."""
+    lib().weir_set_memory_limit(device_handle(device), unsigned(limit, "a memory limit"))

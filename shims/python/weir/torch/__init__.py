@@ -1,4 +1,4 @@
-"""PyTorch on weir: `import weir.torch; weir.torch.install()`."""
+"""PyTorch on weir: `import weir.torch; weir.torch.install()`, or `install_cpu()`."""
 
 import ctypes
 import importlib
@@ -11,15 +11,17 @@ from types import ModuleType
 
 from weir._allocator import configure
 from weir._library import Error, allocator, c_string
-from weir.torch._build import load_shim
+from weir._stats import empty_cache
+from weir.torch._build import CPU, load_shim
 from weir.torch._settings import Settings, SettingsWarning, environment_of
 
-__all__ = ["Settings", "SettingsWarning", "install", "settings"]
+__all__ = ["Settings", "SettingsWarning", "install", "install_cpu", "settings"]
 
 _OLDEST = (2, 10)
 
 _lock = threading.Lock()
 _settings: Settings | None = None
+_serves_cpu = False
 
 
 def install() -> None:
@@ -28,13 +30,32 @@ def install() -> None:
     The first call for each build of PyTorch compiles a shim. A second call does nothing. Raises
     `weir.Error` if weir cannot take over, and PyTorch then keeps its own allocator.
     """
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError as error:
-        raise Error(f"cannot import PyTorch: {error}") from error
+    torch = _import_torch()
     with _lock:
         if _settings is None:
             _take_over(torch)
+
+
+def install_cpu() -> None:
+    """Serves PyTorch's CPU tensors from the device "host". Those that exist stay where they are.
+
+    The first call for each build of PyTorch compiles a shim. A second call does nothing. Raises
+    `weir.Error` if weir cannot take over, and PyTorch then keeps its own allocator.
+    """
+    global _serves_cpu
+    torch = _import_torch()
+    with _lock:
+        if _serves_cpu:
+            return
+        _check_release(torch)
+        allocator()
+        shim = load_shim(torch, CPU)
+        shim.torch_cpu_shim_install.restype = ctypes.c_char_p
+        if reason := shim.torch_cpu_shim_install():
+            raise Error(f"cannot replace PyTorch's CPU allocator: {reason.decode()}")
+        # While a child shares the cached pages, the parent must copy each one that it reuses.
+        os.register_at_fork(after_in_child=lambda: empty_cache("host"))
+        _serves_cpu = True
 
 
 def settings() -> Settings:
@@ -44,13 +65,27 @@ def settings() -> Settings:
     return _settings
 
 
-def _check_supported(torch: ModuleType) -> None:
+def _import_torch() -> ModuleType:
+    try:
+        return importlib.import_module("torch")
+    except ImportError as error:
+        raise Error(f"cannot import PyTorch: {error}") from error
+
+
+def _check_release(torch: ModuleType) -> None:
     release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
     if release < _OLDEST:
         oldest = ".".join(map(str, _OLDEST))
         raise Error(f"weir needs PyTorch {oldest} or later, and this is {torch.__version__}")
+
+
+def _check_supported(torch: ModuleType) -> None:
+    _check_release(torch)
     if not torch.version.cuda:
-        raise Error(f"weir needs a CUDA build of PyTorch, and {torch.__version__} is not one")
+        raise Error(
+            f"weir needs a CUDA build of PyTorch, and {torch.__version__} is not one. "
+            "For CPU tensors, call weir.torch.install_cpu()"
+        )
 
 
 def _refusal(reason: str) -> Error:

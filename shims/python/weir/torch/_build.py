@@ -1,4 +1,4 @@
-"""Compiles the C++ shim against the installed PyTorch, once, and loads it."""
+"""Compiles a C++ shim against the installed PyTorch, once, and loads it."""
 
 import ctypes
 import fcntl
@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from weir._library import LIBRARY, PREFIX, Error
 from weir.torch._headers import cuda_includes, torch_include
@@ -20,9 +21,22 @@ _FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-shared", "-fvisibility=hid
 _NEWEST_TESTED = "2.16"
 
 
-def load_shim(torch: ModuleType) -> ctypes.CDLL:
+class Target(NamedTuple):
+    """One of PyTorch's allocator interfaces."""
+
+    name: str
+    sources: Path
+    libraries: tuple[str, ...]  # of PyTorch's, beginning with the one that has the interface
+
+
+CUDA = Target("shim", _SOURCES / "shims" / "torch", ("c10_cuda", "c10"))
+CPU = Target("cpu-shim", _SOURCES / "shims" / "torch_cpu", ("c10",))
+
+
+def load_shim(torch: ModuleType, target: Target = CUDA) -> ctypes.CDLL:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    shim = home / "weir" / "torch" / f"shim-{torch.__version__}-{_fingerprint(torch)}.so"
+    name = f"{target.name}-{torch.__version__}-{_fingerprint(torch, target)}.so"
+    shim = home / "weir" / "torch" / name
     if not shim.exists():
         try:
             shim.parent.mkdir(parents=True, exist_ok=True)
@@ -30,7 +44,7 @@ def load_shim(torch: ModuleType) -> ctypes.CDLL:
             with shim.with_suffix(".lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not shim.exists():
-                    _compile_shim(torch, shim)
+                    _compile_shim(torch, target, shim)
         except OSError as error:
             raise Error(
                 f"cannot keep the compiled shim in {shim.parent} ({error}): "
@@ -42,9 +56,11 @@ def load_shim(torch: ModuleType) -> ctypes.CDLL:
         raise Error(f"cannot load the shim ({error}): delete {shim} to compile it again") from error
 
 
-def compile_command(torch: ModuleType, output: Path) -> list[str]:
+def compile_command(torch: ModuleType, output: Path, target: Target = CUDA) -> list[str]:
     """Builds a library on PyTorch's allocator interface from the C++ on standard input."""
-    includes = (torch_include(torch), *cuda_includes(torch.version.cuda))
+    includes = [torch_include(torch)]
+    if target is CUDA:
+        includes += cuda_includes(torch.version.cuda)
     return [
         *_compiler(),
         *_FLAGS,
@@ -52,15 +68,16 @@ def compile_command(torch: ModuleType, output: Path) -> list[str]:
         *(f"-I{folder}" for folder in (_SOURCES, PREFIX / "include")),
         *(f"-isystem{folder}" for folder in includes),
         *("-x", "c++", "-", "-x", "none", "-o", str(output), str(LIBRARY)),
-        *(f"-L{Path(torch.__path__[0]) / 'lib'}", "-lc10_cuda", "-lc10"),
+        f"-L{Path(torch.__path__[0]) / 'lib'}",
+        *(f"-l{library}" for library in target.libraries),
     ]
 
 
-def _fingerprint(torch: ModuleType) -> str:
+def _fingerprint(torch: ModuleType, target: Target) -> str:
     """Covers all that the shim depends on, and no path, so that a cache can be copied."""
     digest = hashlib.sha256(repr((_FLAGS, os.uname().machine, torch.version.git_version)).encode())
-    library = Path(torch.__path__[0]) / "lib" / "libc10_cuda.so"
-    for file in (library, *sorted([*_SOURCES.rglob("*.*"), *PREFIX.glob("include/weir/*.h")])):
+    library = Path(torch.__path__[0]) / "lib" / f"lib{target.libraries[0]}.so"
+    for file in (library, *sorted([*target.sources.iterdir(), *PREFIX.glob("include/weir/*.h")])):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -77,11 +94,11 @@ def _compiler() -> list[str]:
     )
 
 
-def _compile_shim(torch: ModuleType, shim: Path) -> None:
+def _compile_shim(torch: ModuleType, target: Target, shim: Path) -> None:
     partial = shim.with_suffix(f".{os.getpid()}.partial")
-    command = compile_command(torch, partial)
+    command = compile_command(torch, partial, target)
     # One unit, because most of the time goes on PyTorch's headers.
-    sources = sorted(_SOURCES.rglob("*.cc"))
+    sources = sorted(target.sources.glob("*.cc"))
     unit = "".join(f'#include "{file.relative_to(_SOURCES)}"\n' for file in sources)
     _progress(f"weir: compiling its shim for PyTorch {torch.__version__}, once ... ")
     start = time.monotonic()

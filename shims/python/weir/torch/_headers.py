@@ -60,6 +60,6 @@ def torch_include(torch: ModuleType) -> Path:
     package = Path(torch.__path__[0])
     # conda's PyTorch keeps them in the environment's own folder.
     for folder in (package / "include", *(parent / "include" for parent in package.parents[3:4])):
-        if (folder / "c10" / "cuda" / "CUDACachingAllocator.h").is_file():
+        if (folder / "c10" / "core" / "Allocator.h").is_file():
             return folder
     raise Error(f"the PyTorch in {package} has no C++ headers")
