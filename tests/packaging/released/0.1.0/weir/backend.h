@@ -1,0 +1,118 @@
+/* The table through which weir reaches a kind of device. A runtime can supply its own.
+ *
+ * Every function takes the `context` given at registration and may be called from several threads
+ * at once. One that fails returns weir_fail(...) and leaves nothing behind. Report a full device
+ * as WEIR_ERROR_OUT_OF_MEMORY and a failure that is for good as WEIR_ERROR_DEVICE_LOST. Addresses
+ * must be unique in the process. Of weir's functions, a back end may call weir_fail alone.
+ */
+#ifndef WEIR_BACKEND_H
+#define WEIR_BACKEND_H
+
+#include "weir/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Sets the message that weir_last_error gives on this thread, and returns `status`. The arguments
+ * may include the previous message. */
+weir_status weir_fail(weir_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* weir zeroes the two structs below before a back end fills them. They may grow. */
+
+typedef struct weir_device_traits {
+  char name[128];
+  size_t capacity;
+  size_t alignment;   /* of what `allocate` gives: a power of two, at least 64 */
+  size_t granularity; /* of chunks: a power of two, or 0 without virtual memory */
+  bool host_memory;   /* the CPU uses it directly, so stream order does not protect it */
+} weir_device_traits;
+
+typedef struct weir_stream_traits {
+  uint64_t capture;  /* while `capturing`: the same for all streams of one capture */
+  bool is_default;   /* another name for the null stream */
+  bool thread_bound; /* names a different stream on each thread; the null stream waits for it */
+  bool capturing;
+  bool barred; /* using it now would invalidate another stream's capture */
+} weir_stream_traits;
+
+enum { WEIR_CHUNK_RDMA = 1 };
+
+typedef struct weir_backend {
+  size_t struct_size;
+  const char *name; /* "cuda" */
+
+  /* Required. `count` is called first; neither it nor `describe` may take device memory. */
+  weir_status (*count)(void *context, int *out);
+  weir_status (*describe)(void *context, int device, weir_device_traits *out);
+  weir_status (*allocate)(void *context, int device, size_t size, void **out);
+  weir_status (*deallocate)(void *context, int device, void *pointer, size_t size);
+  /* The shape is checked and not empty, and all four of its pitches are valid. */
+  weir_status (*copy)(void *context, int device, void *stream, void *dst, const void *src,
+                      const weir_copy_shape *shape);
+  weir_status (*fill)(void *context, int device, void *stream, void *dst, unsigned char value,
+                      size_t size);
+
+  /* Optional, one by one. */
+  void (*destroy)(void *context); /* with the allocator */
+  weir_status (*available)(void *context, int device, size_t *out);
+  weir_status (*locate)(void *context, const void *pointer, int *device); /* -1 if not ours */
+  weir_status (*current)(void *context, int *device);                     /* -1 if none */
+  weir_status (*push)(void *context, int device);
+  weir_status (*pop)(void *context, int device);
+  /* Opens `device`'s plain memory to `peer`, or says why the two cannot be peers. */
+  weir_status (*enable_peer)(void *context, int device, int peer);
+
+  /* Streams and events: all or none. Without them, work is finished when its call returns. All
+   * but the three that synchronize run under a device's lock, and must not wait. */
+
+  /* Must be harmless to a capture, even one that another thread is just beginning. */
+  weir_status (*stream_describe)(void *context, int device, void *stream, weir_stream_traits *out);
+  /* A number that no other stream will ever have. Not asked of a capturing or barred stream. */
+  weir_status (*stream_id)(void *context, int device, void *stream, uint64_t *out);
+  weir_status (*stream_query)(void *context, int device, void *stream, bool *finished);
+  weir_status (*stream_wait)(void *context, int device, void *stream, void *event);
+  weir_status (*event_create)(void *context, int device, void **out);
+  weir_status (*event_record)(void *context, int device, void *event, void *stream);
+  weir_status (*event_query)(void *context, int device, void *event, bool *finished);
+  weir_status (*event_destroy)(void *context, int device, void *event);
+  weir_status (*event_synchronize)(void *context, int device, void *event);
+  weir_status (*stream_synchronize)(void *context, int device, void *stream);
+  weir_status (*device_synchronize)(void *context, int device);
+
+  /* Optional. The device that a stream belongs to: for the null stream and its like, the current
+   * one. -1 if that cannot be told. */
+  weir_status (*stream_device)(void *context, void *stream, int *device);
+  /* Optional. Calls `done`, from any thread, once the graph that `stream` is capturing can no
+   * longer run. */
+  weir_status (*capture_watch)(void *context, int device, void *stream, void (*done)(void *token),
+                               void *token);
+
+  /* Virtual memory: all or none. A chunk may be mapped at several addresses at once. `grant` and
+   * `unmap` take one or more whole, adjacent mappings. `peers` has a bit for each other device. */
+  weir_status (*reserve)(void *context, int device, size_t size, void **out);
+  weir_status (*unreserve)(void *context, int device, void *address, size_t size);
+  weir_status (*chunk_create)(void *context, int device, size_t size, unsigned flags,
+                              uint64_t *out);
+  weir_status (*chunk_release)(void *context, int device, uint64_t chunk);
+  weir_status (*map)(void *context, int device, void *address, size_t size, uint64_t chunk);
+  weir_status (*grant)(void *context, int device, void *address, size_t size, uint64_t peers);
+  weir_status (*unmap)(void *context, int device, void *address, size_t size);
+
+  /* Sharing what `allocate` gave between processes: all or none. Opens of one handle nest. */
+  weir_status (*ipc_export)(void *context, int device, void *pointer, unsigned char out[64]);
+  weir_status (*ipc_open)(void *context, int device, const unsigned char handle[64], void **out);
+  weir_status (*ipc_close)(void *context, int device, void *pointer);
+} weir_backend;
+
+/* Adds a device type that the allocator does not have yet; at most 64 of its devices are used. The
+ * table is copied. `context` must last until the table's `destroy`, which a failure does not
+ * call. */
+weir_status weir_backend_register(weir_allocator *allocator, int type, const weir_backend *backend,
+                                  void *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,105 @@
+/* Private pools, routes into them, and graph capture. */
+#ifndef WEIR_POOL_H
+#define WEIR_POOL_H
+
+#include "weir/options.h"
+#include "weir/stats.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct weir_pool weir_pool;
+typedef struct weir_snapshot weir_snapshot; /* see weir/snapshot.h */
+
+typedef struct weir_pool_options {
+  size_t struct_size;
+  const char *name;     /* for stats and snapshots; copied, up to 63 bytes */
+  weir_backing backing; /* AUTO follows the allocator */
+  size_t limit;         /* on reserved bytes; 0 means none */
+  bool fixed;           /* no chunk gets a second address, so registered memory suffices */
+  bool unsplit;         /* plain backing, and each block is a whole segment */
+  /* Optional, and plain backing if set: where segments come from. Null means out of memory. Both
+   * are called as weir_mapping_fn is (see weir/sharing.h). */
+  void *(*segment_alloc)(void *user, size_t size, void *stream);
+  void (*segment_free)(void *user, void *pointer, size_t size);
+  void *user;
+} weir_pool_options;
+
+#define WEIR_POOL_OPTIONS_INIT \
+  { sizeof(weir_pool_options), NULL, WEIR_BACKING_AUTO, 0, false, false, NULL, NULL, NULL }
+
+/* Null `options` means the defaults. */
+weir_status weir_pool_create(weir_device *device, const weir_pool_options *options,
+                             weir_pool **out);
+
+/* Ends the handle and drops its graphs' holds. Live blocks stay valid; the memory goes back as it
+ * falls idle. Fails with WEIR_ERROR_BUSY while a route or capture is open. Null succeeds. */
+weir_status weir_pool_destroy(weir_pool *pool);
+
+/* Unique in its allocator, and never 0, which stands for a device's default pool. */
+uint64_t weir_pool_id(const weir_pool *pool);
+
+/* As weir_alloc_aligned, whatever routes are open. Free the block with weir_free. */
+weir_status weir_pool_alloc(weir_pool *pool, size_t size, size_t alignment, void *stream,
+                            void **out);
+
+/* The pool's share of its device's stats. The device's two resets cover it. */
+weir_status weir_pool_stats(weir_pool *pool, weir_stats *out);
+
+/* As weir_trim (see weir/sharing.h), for one pool. */
+weir_status weir_pool_trim(weir_pool *pool, size_t keep_bytes);
+
+/* ---- Routes ---- */
+
+/* Which requests to weir_alloc go to a pool: those that `matches` accepts or, if it is null, those
+ * on `stream`. `matches` runs on the allocating thread with no lock held; it must not allocate
+ * from weir or end a route. */
+typedef struct weir_route {
+  size_t struct_size;
+  void *stream;
+  bool (*matches)(void *user, void *stream);
+  void *user;
+} weir_route;
+
+#define WEIR_ROUTE_INIT \
+  { sizeof(weir_route), NULL, NULL, NULL }
+
+/* A pool may have several routes. Where more than one matches, the newest wins. */
+weir_status weir_route_begin(weir_pool *pool, const weir_route *rule);
+
+/* Ends the pool's newest route that is no capture, once no thread is inside its `matches`. */
+weir_status weir_route_end(weir_pool *pool);
+
+/* ---- Graphs ---- */
+
+/* Declares a capture; call it before the driver's own begin. It opens a route, which also takes
+ * streams that fork from a captured `stream`, and until weir_capture_end no thread makes a call
+ * through weir that would invalidate the capture. It also puts a hold on the pool: while any is
+ * left, the pool's memory stays mapped, unmoved and unshared. Graphs that never replay at the same
+ * time may share a pool. May wait for another thread's unmap to return. */
+weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule);
+
+/* Ends the pool's newest capture. Call it after the driver's own end, whether or not that worked.
+ * The hold stays. */
+weir_status weir_capture_end(weir_pool *pool);
+
+/* Drops one hold: its graph will not be launched again, or never came to be. Replays may still be
+ * running. */
+weir_status weir_capture_release(weir_pool *pool);
+
+/* ---- Saved layouts ---- */
+
+/* A snapshot of this pool alone, without history. The caller destroys it. */
+weir_status weir_pool_save(weir_pool *pool, weir_snapshot **out);
+
+/* Frees the pool's live blocks and allocates those of `saved` at their old addresses and on their
+ * old streams, which must still exist. Contents are untouched. Their memory must not have left the
+ * pool, which a hold ensures. No other thread may use the pool meanwhile. May wait for queued
+ * work; if the driver fails then, some blocks are missing until the call is repeated. */
+weir_status weir_pool_restore(weir_pool *pool, const weir_snapshot *saved);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,165 @@
+/* weir: a caching allocator for accelerator memory.
+ *
+ * Unless a call says otherwise, it is safe from any thread, never waits for a device, keeps no
+ * pointer that it is given, and changes nothing when it fails. A struct that begins with
+ * `struct_size` may grow: start from its initializer and it keeps working with later releases.
+ */
+#ifndef WEIR_WEIR_H
+#define WEIR_WEIR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEIR_VERSION "0.1.0"
+
+/* The version of the library that is running. */
+const char *weir_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum weir_status {
+  WEIR_OK = 0,
+  WEIR_ERROR_ARGUMENT = 1, /* null, out of range or inconsistent */
+  WEIR_ERROR_OUT_OF_MEMORY = 2,
+  WEIR_ERROR_HOST_MEMORY = 3, /* no room for weir's own records */
+  WEIR_ERROR_BAD_DEVICE = 4,
+  WEIR_ERROR_BAD_ALIGNMENT = 5,
+  WEIR_ERROR_SIZE_OVERFLOW = 6,
+  WEIR_ERROR_DOUBLE_FREE = 7,      /* points into memory that is already free */
+  WEIR_ERROR_FOREIGN_POINTER = 8,  /* points outside this allocator's memory */
+  WEIR_ERROR_INTERIOR_POINTER = 9, /* points into a live block, but not at its start */
+  WEIR_ERROR_BAD_OPTION = 10,
+  WEIR_ERROR_NO_DRIVER = 11,
+  WEIR_ERROR_DRIVER = 12,      /* the driver refused a call; later ones may work */
+  WEIR_ERROR_DEVICE_LOST = 13, /* a sticky error, a forked child, or the process is exiting */
+  WEIR_ERROR_UNSUPPORTED = 14,
+  WEIR_ERROR_BUSY = 15,    /* not possible now: a capture is open, or the object is in use */
+  WEIR_ERROR_CORRUPT = 16, /* a broken invariant, or overwritten guard bytes */
+  WEIR_ERROR_IO = 17
+} weir_status;
+
+/* A fixed name such as "WEIR_ERROR_DOUBLE_FREE". */
+const char *weir_status_name(weir_status status);
+
+/* Why this thread's latest failed call failed. Valid until the thread next calls weir. */
+const char *weir_last_error(void);
+
+/* ---- Allocators ---- */
+
+typedef struct weir_allocator weir_allocator;
+typedef struct weir_options weir_options; /* see weir/options.h */
+
+/* Null `options` means the defaults. Loads no driver and takes no device memory. */
+weir_status weir_create(const weir_options *options, weir_allocator **out);
+
+/* Waits for queued work on the allocator's memory, then gives all of it back, live blocks included.
+ * No other call on the allocator may be running. Ignores null and the default allocator. */
+void weir_destroy(weir_allocator *allocator);
+
+/* The process-wide allocator that the shims share, created on first use from $WEIR_CONF. */
+weir_status weir_default(weir_allocator **out);
+
+/* ---- Devices ---- */
+
+/* Device types. The first two are PyTorch's numbers; weir/backend.h adds others. */
+enum { WEIR_HOST = 0, WEIR_CUDA = 1, WEIR_PINNED = 1000 };
+
+/* Lives as long as its allocator. */
+typedef struct weir_device weir_device;
+
+/* Both load the type's driver on first use, which can be slow. Neither creates a context. */
+weir_status weir_device_count(weir_allocator *allocator, int type, int *out);
+weir_status weir_device_get(weir_allocator *allocator, int type, int index, weir_device **out);
+
+/* Steps through the devices that have been looked up so far, from null to null. No driver call. */
+weir_device *weir_device_next(weir_allocator *allocator, const weir_device *previous);
+
+/* The library owns it, and later releases may add fields at the end. */
+typedef struct weir_device_info {
+  weir_allocator *allocator;
+  int type, index;
+  const char *label; /* "cuda:0", "host:0", "pinned:0" */
+  const char *name;  /* the driver's name for the hardware */
+  size_t capacity;
+  size_t alignment; /* that every block has */
+  bool host_memory; /* the CPU can read and write it directly */
+} weir_device_info;
+
+/* Lives as long as the device. Null for a null device. */
+const weir_device_info *weir_device_describe(const weir_device *device);
+
+/* Caps the device's reserved bytes; 0 lifts the cap. Memory already held is not given back. */
+weir_status weir_set_memory_limit(weir_device *device, size_t bytes);
+size_t weir_memory_limit(weir_device *device);
+
+/* The size of the largest cached block, on any stream. No driver call. */
+size_t weir_largest_free_block(weir_device *device);
+
+/* ---- Blocks ----
+ *
+ * A stream is the back end's own handle, such as a CUstream. Null is the default stream: for CUDA
+ * the legacy one, so name the per-thread stream by CU_STREAM_PER_THREAD. The host device ignores
+ * streams. The pinned device takes CUDA streams, and treats them as weir_record_stream does.
+ */
+
+/* Gives a block that work queued on `stream` from now on may use. Zero bytes gives null and
+ * WEIR_OK; failure gives null too. When the device is full it may wait for queued work. */
+weir_status weir_alloc(weir_device *device, size_t size, void *stream, void **out);
+
+/* The same, on a multiple of `alignment`: a power of two up to 1 GiB, or 0 for the default. */
+weir_status weir_alloc_aligned(weir_device *device, size_t size, size_t alignment, void *stream,
+                               void **out);
+
+/* Ends the caller's hold on a block. Work already queued on its stream, and on streams recorded
+ * for it, may go on using it. Each of those streams must still exist, or have been retired.
+ * Freeing null succeeds. */
+weir_status weir_free(weir_allocator *allocator, void *pointer);
+
+/* Says that the block at `pointer` is also used on `stream`, a stream of `device`, which need not
+ * be the block's device. After its free, the block is not reused until that work is finished. */
+weir_status weir_record_stream(weir_device *device, void *pointer, void *stream);
+
+typedef struct weir_block_info {
+  size_t struct_size;
+  weir_device *device;
+  void *base;
+  size_t size, requested;
+  void *stream;
+} weir_block_info;
+
+#define WEIR_BLOCK_INFO_INIT \
+  { sizeof(weir_block_info), NULL, NULL, 0, 0, NULL }
+
+/* Finds the live block that holds `pointer`: in constant time from its start, otherwise by a walk
+ * over its neighbours. Fails with WEIR_ERROR_FOREIGN_POINTER if there is none. */
+weir_status weir_block_find(weir_allocator *allocator, const void *pointer, weir_block_info *out);
+
+/* ---- Streams ---- */
+
+/* Promises that `stream` exists until the matching weir_stream_retire, which spares weir an event
+ * at each free. Calls nest. The default stream is always attached. If the stream is being
+ * captured, its allocations go to a pool that lives as long as the graph. */
+weir_status weir_stream_attach(weir_device *device, void *stream);
+
+/* Undoes one attach. After the last, weir fences the stream and lets go of the handle: it may be
+ * destroyed, and the blocks allocated or recorded while it was attached may be freed later. With no
+ * attach to undo, it does the same for the stream's other blocks. The fence does not cover work
+ * queued later, which must be finished before a block that it uses is freed. Fails only on a bad
+ * argument. */
+weir_status weir_stream_retire(weir_device *device, void *stream);
+
+/* ---- Checking ---- */
+
+/* Verifies every record against every other, in time linear in the number of blocks. On
+ * WEIR_ERROR_CORRUPT the message names the first broken invariant. */
+weir_status weir_check(weir_allocator *allocator);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
