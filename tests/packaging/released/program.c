@@ -209,7 +209,7 @@ static void expect_snapshot_of(weir_pool *pool, const void *block) {
 
   OK(weir_snapshot_take(allocator, WEIR_SNAPSHOT_ALL, &snapshot));
   const weir_snapshot_pool *listed = weir_snapshot_pool_at(snapshot, 0);
-  EXPECT(!strcmp(listed->name, "cache") && listed->stats->allocated_bytes.all.current == SIZE);
+  EXPECT(!strcmp(listed->name, "cache") && listed->stats->requested_bytes.all.current == SIZE);
   const weir_event *event = weir_snapshot_event_at(snapshot, 0);
   EXPECT(event->kind == WEIR_EVENT_SEGMENT_ALLOC && event->device_type == OWN_TYPE);
   weir_snapshot_destroy(snapshot);
