@@ -89,8 +89,8 @@ def test_pip_installs_the_package_and_the_command(form, source, request, tmp_pat
 
 def test_the_wheel_is_typed_suits_any_python_and_carries_the_shims_source(wheel):
     assert wheel.name.startswith(f"weir_alloc-{VERSION}-py3-none-linux_")
-    sources = {f"weir/_prefix/src/{f.relative_to(ROOT)}" for f in ROOT.glob("shims/torch*/*.[ch]*")}
-    wanted = {"weir/py.typed", "weir/_prefix/include/weir/weir.h", *sources}
+    sources = {f"weir/_prefix/src/{f.relative_to(ROOT)}" for f in ROOT.glob("shims/torch/*/*")}
+    wanted = {"weir/py.typed", "weir/_prefix/include/weir/weir.hpp", *sources}
     assert wanted <= set(zipfile.ZipFile(wheel).namelist())
 
 

@@ -1,4 +1,4 @@
-/* Writes one snapshot in both formats, for viewer_test.py.
+/* Writes one snapshot in both formats, for test_viewer.py.
  *   usage: write_snapshots JSON PICKLE */
 #include <stdio.h>
 #include <stdlib.h>

@@ -17,6 +17,7 @@ from weir._library import LIBRARY, PREFIX, Error
 from weir.torch._headers import cuda_includes, torch_include
 
 _SOURCES = PREFIX / "src"
+_SHIMS = _SOURCES / "shims" / "torch"
 _FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-shared", "-fvisibility=hidden")
 _NEWEST_TESTED = "2.16"
 
@@ -29,8 +30,8 @@ class Target(NamedTuple):
     libraries: tuple[str, ...]  # of PyTorch's, beginning with the one that has the interface
 
 
-CUDA = Target("shim", _SOURCES / "shims" / "torch", ("c10_cuda", "c10"))
-CPU = Target("cpu-shim", _SOURCES / "shims" / "torch_cpu", ("c10",))
+CUDA = Target("shim", _SHIMS / "cuda", ("c10_cuda", "c10"))
+CPU = Target("cpu-shim", _SHIMS / "cpu", ("c10",))
 
 
 def load_shim(torch: ModuleType, target: Target = CUDA) -> ctypes.CDLL:
@@ -77,7 +78,8 @@ def _fingerprint(torch: ModuleType, target: Target) -> str:
     """Covers all that the shim depends on, and no path, so that a cache can be copied."""
     digest = hashlib.sha256(repr((_FLAGS, os.uname().machine, torch.version.git_version)).encode())
     library = Path(torch.__path__[0]) / "lib" / f"lib{target.libraries[0]}.so"
-    for file in (library, *sorted([*target.sources.iterdir(), *PREFIX.glob("include/weir/*.h")])):
+    headers = [*_SHIMS.glob("common/*"), *PREFIX.glob("include/weir/*.h")]
+    for file in (library, *sorted([*target.sources.iterdir(), *headers])):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
