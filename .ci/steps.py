@@ -44,9 +44,9 @@ def held_to(tally: Tally, succeeded: bool) -> Tally:
     return tally
 
 
-def count_cases(uri: str) -> Tally:
+def count_cases(junit: str | Path) -> Tally:
     try:
-        cases = list(ElementTree.parse(unquote(urlparse(uri).path)).iter("testcase"))
+        cases = list(ElementTree.parse(junit).iter("testcase"))
     except (OSError, ElementTree.ParseError):
         return Tally(failed=1)
     tally = Tally()
@@ -66,14 +66,18 @@ def bazel_test(*flags: str) -> Tally:
     tally = Tally()
     for result in filter(None, (json.loads(line).get("testResult") for line in lines)):
         files = {file["name"]: file["uri"] for file in result.get("testActionOutput", [])}
-        tally += held_to(count_cases(files.get("test.xml", "")), result.get("status") == "PASSED")
+        junit = unquote(urlparse(files.get("test.xml", "")).path)
+        tally += held_to(count_cases(junit), result.get("status") == "PASSED")
     return held_to(tally, status == 0)
 
 
 def suite(program: str) -> Tally:
-    status, output = run(program)
-    count = re.fullmatch(r"(\d+) passed, (\d+) failed", output.rstrip().rpartition("\n")[2])
-    tally = Tally(passed=int(count[1]), failed=int(count[2])) if count else Tally()
+    """Counts the JUnit files that it leaves in $WEIR_RESULTS, and a last line like our own."""
+    with tempfile.TemporaryDirectory() as results:
+        status, output = run("env", f"WEIR_RESULTS={results}", program)
+        tally = sum(map(count_cases, Path(results).iterdir()), Tally())
+    if count := re.fullmatch(r"(\d+) passed, (\d+) failed", output.rstrip().rpartition("\n")[2]):
+        tally += Tally(passed=int(count[1]), failed=int(count[2]))
     return held_to(tally, status == 0)
 
 

@@ -3,8 +3,6 @@
  *   ./bazelw run //examples:two_streams              on a GPU
  *   ./bazelw run //examples:two_streams_simulated    on the simulated driver
  */
-#include <cuda.h>
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -19,25 +17,14 @@ static void check(weir_status status) {
   exit(1);
 }
 
-/* A real program has streams of its own. This one borrows the driver that weir has loaded, so that
- * it builds where there is none. */
-static CUstream new_stream(weir_device *gpu) {
-  CUresult (*create)(CUstream *, unsigned);
-  *(void **)&create = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuStreamCreate");
-  CUstream stream = NULL;
-  check(weir_device_push(gpu));
-  if (create(&stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) exit(1);
-  check(weir_device_pop(gpu));
-  check(weir_stream_attach(gpu, stream)); /* it lives until we retire it */
-  return stream;
-}
-
 int main(void) {
   weir_allocator *allocator;
   weir_device *gpu;
   check(weir_create(NULL, &allocator));
   check(weir_device_get(allocator, WEIR_CUDA, 0, &gpu));
-  CUstream producer = new_stream(gpu), consumer = new_stream(gpu);
+  void *producer, *consumer; /* each is a CUstream */
+  check(weir_stream_create(gpu, &producer));
+  check(weir_stream_create(gpu, &consumer));
 
   for (int step = 0; step < 10; step++) {
     void *input, *output;
@@ -62,8 +49,8 @@ int main(void) {
   weir_stats_summary(&stats, table, sizeof table);
   fputs(table, stdout);
 
-  check(weir_stream_retire(gpu, producer));
-  check(weir_stream_retire(gpu, consumer));
+  check(weir_stream_destroy(gpu, producer));
+  check(weir_stream_destroy(gpu, consumer));
   weir_destroy(allocator);
   return 0;
 }

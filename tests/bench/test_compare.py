@@ -8,7 +8,6 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
-from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "bench"))
@@ -88,5 +87,7 @@ class Compare(unittest.TestCase):
         report.refresh(page, report.sections(self.results))
         self.assertIn("handover", page.read_text())
         self.assertNotIn("| bert_large_serve", page.read_text())
-        marks = ElementTree.fromstring(chart.draw(self.results)).findall("*[@transform]")
-        self.assertEqual(len(marks), len(ALLOCATORS) * (1 + 2 * 2))  # the legend, and two panels
+        figure = chart.draw(self.results)
+        figure.savefig(self.folder / "chart.svg")
+        marks = [[len(each.get_offsets()) for each in panel.collections] for panel in figure.axes]
+        self.assertEqual(marks, [[2] * len(ALLOCATORS)] * 2)  # two traces, in two panels

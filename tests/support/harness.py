@@ -69,10 +69,3 @@ def run(*command, status=0, cwd=None, **variables):
 def python(code, *arguments, **options):
     """Runs code in a new process."""
     return run(sys.executable, "-c", textwrap.dedent(code), *arguments, **options)
-
-
-def pytest_unconfigure(config):
-    """Ends the output with the line that .ci/run reads."""
-    stats = config.pluginmanager.get_plugin("terminalreporter").stats
-    passed, failed, errors = (len(stats.get(key, ())) for key in ("passed", "failed", "error"))
-    print(f"{passed} passed, {failed + errors} failed")
