@@ -45,14 +45,16 @@ static inline size_t first_slot(const void *stream) {
   return ((uintptr_t)stream * 0x9E3779B97F4A7C15U) >> (64 - STREAM_SLOT_BITS);
 }
 
-/* A stream that finds no slot, or fails to attach, is merely borrowed, which is slower but safe. */
+/* A stream that finds no slot, or fails to attach, is merely borrowed, which is slower but safe.
+ * Other threads trust a slot at once, so it is filled only after the attach. */
 static __attribute__((noinline)) void attach(gpu *target, void *stream) {
   for (size_t probe = 0; probe < 16; probe++) {
     void *_Atomic *slot = &target->streams[(first_slot(stream) + probe) % STREAM_SLOTS];
     void *seen = atomic_load(slot);
-    if (!seen && atomic_compare_exchange_strong(slot, &seen, stream)) {
-      (void)weir_stream_attach(target->device, stream);
-      return;
+    if (!seen) {
+      if (weir_stream_attach(target->device, stream)) return;
+      if (atomic_compare_exchange_strong(slot, &seen, stream)) return;
+      (void)weir_stream_retire(target->device, stream); /* another thread filled the slot */
     }
     if (seen == stream) return;
   }

@@ -78,6 +78,18 @@ TEST_F(Plugin, AttachesEveryStreamSoThatTheWarmPathCallsNoDriver) {
   EXPECT_EQ(sim_count(0).calls, calls);
 }
 
+TEST_F(Plugin, AStreamCountsAsAttachedOnlyOnceItIs) {
+  Keep(nullptr);
+  void *stream = sim_stream_create(0);
+  sim_fail_from(nullptr, 1, kCudaUnknown);
+  EXPECT_EQ(weir_plugin_alloc(kKiB, 0, stream), nullptr);
+  sim_stop_failing();
+  Give(Take(stream));
+  const uint64_t calls = sim_count(0).calls;
+  weir_plugin_free(weir_plugin_alloc(kSize, 0, stream), kSize, 0, stream);
+  EXPECT_EQ(sim_count(0).calls, calls);
+}
+
 TEST_F(Plugin, ARecordedStreamOfAnyDeviceHoldsTheBlock) {
   weir_device *first = nullptr, *second = nullptr;
   OK(weir_device_get(allocator, WEIR_CUDA, 0, &first));
