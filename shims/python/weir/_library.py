@@ -64,7 +64,7 @@ class PoolOptions(Sized):
 
 
 class Route(Sized):
-    _fields_ = (("stream", c_void_p), ("matches", c_void_p), ("user", c_void_p))
+    _fields_ = (("stream", c_void_p), ("matches", c_void_p), ("user", c_void_p), ("token", c_void_p),)
 
 
 class DeviceInfo(ctypes.Structure):
@@ -111,7 +111,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_reset_accumulated_memory_stats": (_Status, _P),
     "weir_reset_peak_memory_stats": (_Status, _P),
     "weir_route_begin": (_Status, _P, _P),
-    "weir_route_end": (_Status, _P),
+    "weir_route_end_by_token": (_Status, _P, _P),
     "weir_set_memory_limit": (_Status, _P, c_size_t),
     "weir_snapshot_destroy": (None, _P),
     "weir_snapshot_take": (_Status, _P, c_uint, _P),

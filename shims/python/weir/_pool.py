@@ -70,12 +70,14 @@ class Pool:
     @contextlib.contextmanager
     def route(self, stream: StreamLike = None) -> Iterator[None]:
         """Meanwhile all requests on `stream` come here, PyTorch's and CuPy's included."""
+        rule = Route(stream=stream_handle(stream))
+        rule.token = ctypes.addressof(rule)  # other threads' routes may begin and end meanwhile
         with self._open() as handle:
-            lib().weir_route_begin(handle, ctypes.byref(Route(stream=stream_handle(stream))))
+            lib().weir_route_begin(handle, ctypes.byref(rule))
         try:
             yield
         finally:
-            lib().weir_route_end(handle)
+            lib().weir_route_end_by_token(handle, rule.token)
 
     def close(self) -> None:
         """Live buffers stay valid, and the memory goes back as they are freed."""

@@ -1,7 +1,6 @@
 #include "shims/torch/cuda/pools.h"
 
 #include <algorithm>
-#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -142,7 +141,7 @@ void Pools::Begin(MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
   weir_route request = WEIR_ROUTE_INIT;
   request.stream = stream;
   request.matches = Matches;
-  request.user = &route;
+  request.token = request.user = &route;
   // PyTorch does not say which use a Release ends, so a capture's hold lasts as long as the pool.
   Check((route.is_capture ? weir_capture_begin : weir_route_begin)(route.pool->handle, &request));
   route.pool->uses++;
@@ -176,17 +175,12 @@ void Pools::End(MempoolId_t id) {
   }
 }
 
-// weir ends a pool's routes newest first. And around a conditional node PyTorch ends a route in
-// the middle of a capture, which must stay declared until the driver has ended it too.
+// Around a conditional node PyTorch ends a route in the middle of a capture, which must stay
+// declared until the driver has ended it too.
 void Pools::CloseRoutes() {
-  std::set<const Pool *> still_routed;
   routes_.remove_if([&](const Route &route) {
-    if (!route.ended || still_routed.count(route.pool) ||
-        (route.is_capture && IsCapturing(route.origin))) {
-      still_routed.insert(route.pool);
-      return false;
-    }
-    WarnOnFailure((route.is_capture ? weir_capture_end : weir_route_end)(route.pool->handle));
+    if (!route.ended || (route.is_capture && IsCapturing(route.origin))) return false;
+    WarnOnFailure(weir_route_end_by_token(route.pool->handle, &route));
     captures_ -= route.is_capture;
     return true;
   });

@@ -1,5 +1,6 @@
 """The weir package by itself."""
 
+import contextlib
 import ctypes
 import gc
 import json
@@ -131,6 +132,16 @@ def test_a_route_takes_the_requests_of_its_stream_and_holds_the_pool_open():
         outside = weir.Buffer(MIB, device=0)
         assert pool.memory_stats()["allocated_bytes.all.current"] == inside.nbytes
         assert weir.memory_allocated(0) == inside.nbytes + outside.nbytes
+
+
+def test_leaving_a_route_does_not_end_a_later_one(sim):
+    stream = sim.sim_stream_create(0)
+    with weir.Pool(0) as pool, contextlib.ExitStack() as earlier:
+        earlier.enter_context(pool.route())
+        with pool.route(stream):
+            earlier.close()
+            inside, _ = weir.Buffer(MIB, device=0, stream=stream), weir.Buffer(512, device=0)
+        assert pool.memory_stats()["allocated_bytes.all.current"] == inside.nbytes
 
 
 def test_a_buffer_keeps_its_stream_until_its_free_even_in_a_cycle(sim):
