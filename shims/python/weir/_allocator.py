@@ -25,9 +25,20 @@ def options() -> dict[str, str]:
     """The settings in effect."""
     current = Options()
     lib().weir_get_options(allocator(), ctypes.byref(current))
-    pairs = re.findall(
-        r'(\w+):(?:"([^"]*)"|([^,]*))', text_from(lib().weir_options_format, current)
-    )
+    return _as_dict(current)
+
+
+def configured(key: str, default: str) -> str:
+    """The value that $WEIR_CONF gives an option, or else `default`."""
+    parsed = Options()
+    lib().weir_options_defaults(ctypes.byref(parsed), ctypes.sizeof(parsed))
+    for text in (f"{key}:{default}", os.environ.get("WEIR_CONF", "")):
+        lib().weir_options_parse(ctypes.byref(parsed), os.fsencode(text))
+    return _as_dict(parsed)[key]
+
+
+def _as_dict(struct: Options) -> dict[str, str]:
+    pairs = re.findall(r'(\w+):(?:"([^"]*)"|([^,]*))', text_from(lib().weir_options_format, struct))
     return {key: quoted or plain for key, quoted, plain in pairs}
 
 

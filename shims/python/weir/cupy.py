@@ -4,7 +4,7 @@ import functools
 import importlib
 from types import ModuleType
 
-from weir._allocator import configure
+from weir._allocator import configure, configured
 from weir._block import Block
 from weir._devices import device_handle
 from weir._library import Error, OutOfMemoryError, lib
@@ -19,7 +19,7 @@ def install() -> None:
     except ImportError as error:
         raise Error(f"cannot import CuPy: {error}") from error
     # CuPy's own pool reuses a block only on the stream that made it, and programs rely on that.
-    configure("handoff:all")
+    configure("handoff:" + configured("handoff", "all"))
     cuda.set_allocator(functools.partial(_allocate, cuda))
 
 

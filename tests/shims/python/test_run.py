@@ -65,3 +65,9 @@ def test_anything_but_a_program_gets_the_usage(weir_run, arguments):
 
 def test_a_mistake_in_weir_conf_stops_the_run(weir_run):
     assert "colour" in weir_run("-c", "pass", status=1, WEIR_CONF="colour:red")
+
+
+@pytest.mark.parametrize(("conf", "handoff"), [("slack:0", "all"), (" Handoff = owner", "owner")])
+def test_an_install_keeps_the_handoff_of_weir_conf(weir_run, conf, handoff):
+    code = "import cupy, weir; print(weir.options()['handoff'])"
+    assert weir_run("-c", code, WEIR_CONF=conf) == f"{handoff}\n"

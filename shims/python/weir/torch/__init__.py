@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from types import ModuleType
 
-from weir._allocator import configure
+from weir._allocator import configure, configured
 from weir._library import Error, allocator, c_string
 from weir._stats import empty_cache
 from weir.torch._build import CPU, load_shim
@@ -121,7 +121,7 @@ def _take_over(torch: ModuleType) -> None:
     caching = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
     if reason := shim.torch_shim_install(ctypes.c_bool(caching)):
         raise _refusal(reason.decode())
-    configure("handoff:all")
+    configure("handoff:" + configured("handoff", "all"))
 
     # Some programs turn expandable segments off for a while, to share what they allocate then.
     def set_in_both(text: str) -> None:

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
+from weir._allocator import configured
 from weir._library import Error
 
 # In PyTorch's order: the first that is set counts.
@@ -100,7 +101,7 @@ def _why_ignored(key: str, torch_has: Callable[[str], bool]) -> str | None:
     if key in _PINNED and not torch_has(key):
         return "this PyTorch does not have it"
     if key == "expandable_segments":
-        chosen = re.search(r"(^|,)\s*backing\s*:", os.environ.get("WEIR_CONF", ""), re.IGNORECASE)
+        chosen = configured("backing", "auto") == configured("backing", "plain")
         return "WEIR_CONF sets the backing" if chosen else None
     if key in _HONOURED or key in _REASONS:
         return _REASONS.get(key)

@@ -144,13 +144,13 @@ def test_either_variable_takes_effect_and_can_be_read_back(variable):
         settings = weir.torch.settings()
         assert list(settings.honoured) == ["per_process_memory_fraction", "expandable_segments"]
         assert list(settings.ignored) == ["max_split_size_mb"]
-        assert weir.options()["backing"] == "plain"
+        assert (weir.options()["backing"], weir.options()["handoff"]) == ("plain", "owner")
         with pytest.raises(torch.OutOfMemoryError):
             torch.empty({21 * GIB}, dtype=torch.uint8, device="cuda")
         assert torch.cuda.get_per_process_memory_fraction() == 0.25
     """
     text = "per_process_memory_fraction:0.25, expandable_segments:False, max_split_size_mb:64"
-    python(code, **{variable: text})
+    python(code, WEIR_CONF="handoff:owner", **{variable: text})
 
 
 def test_every_pytorch_key_is_known_and_a_typo_is_named():
@@ -178,7 +178,7 @@ def test_a_bad_value_names_its_key(text):
 def test_what_overrides_a_setting_is_reported(monkeypatch):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:False")
     monkeypatch.setenv("PYTORCH_ALLOC_CONF", "per_process_memory_fraction:0.5")
-    monkeypatch.setenv("WEIR_CONF", "slack:0,backing:virtual")
+    monkeypatch.setenv("WEIR_CONF", "slack:0, Backing = virtual")
     settings = Settings.from_environment(lambda _: True)
     assert (settings.honoured, settings.backing) == ({}, None)
     assert list(settings.ignored) == ["expandable_segments", "PYTORCH_ALLOC_CONF"]
