@@ -28,6 +28,10 @@ class OutOfMemoryError(Error, MemoryError):
     """The device is full. The message says who holds its memory."""
 
 
+class UnsupportedHostError(Error):
+    """This build of PyTorch has no allocator that weir can replace."""
+
+
 class Sized(ctypes.Structure):
     """A struct that begins with its own size."""
 
@@ -64,7 +68,12 @@ class PoolOptions(Sized):
 
 
 class Route(Sized):
-    _fields_ = (("stream", c_void_p), ("matches", c_void_p), ("user", c_void_p), ("token", c_void_p),)
+    _fields_ = (
+        ("stream", c_void_p),
+        ("matches", c_void_p),
+        ("user", c_void_p),
+        ("token", c_void_p),
+    )
 
 
 class DeviceInfo(ctypes.Structure):

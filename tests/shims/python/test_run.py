@@ -71,3 +71,19 @@ def test_a_mistake_in_weir_conf_stops_the_run(weir_run):
 def test_an_install_keeps_the_handoff_of_weir_conf(weir_run, conf, handoff):
     code = "import cupy, weir; print(weir.options()['handoff'])"
     assert weir_run("-c", code, WEIR_CONF=conf) == f"{handoff}\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("version.cuda = None", "CUDA build"),
+        ("__version__ = '2.4.0'", "2.10 or later"),
+        ("sys.version_info = (3, 9)", "Python 3.10"),
+    ],
+)
+def test_an_unsupported_pytorch_warns_and_the_program_goes_on(weir_run, tmp_path, change, reason):
+    fake = "import sys, types; __version__ = '2.12.0'; version = types.SimpleNamespace(cuda='13.0')"
+    (tmp_path / "site" / "torch.py").write_text(f"{fake}; {change}")
+    output = weir_run("-c", "import torch; print('going on')")
+    assert "torch keeps its own allocator" in output and reason in output
+    assert output.endswith("going on\n")

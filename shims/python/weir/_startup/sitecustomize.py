@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import warnings
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
@@ -21,10 +22,18 @@ def _execute(spec: ModuleSpec | None) -> None:
 
 
 def _install(host: str) -> None:
-    # A child may be another Python, in whose environment weir is not installed.
+    # A child may be another Python: an older one, or one that does not have weir installed.
+    if sys.version_info < (3, 10):  # noqa: UP036
+        warnings.warn(f"{host} keeps its own allocator: weir needs Python 3.10", stacklevel=1)
+        return
     if "weir" not in sys.modules:
         _execute(PathFinder.find_spec("weir", [os.path.dirname(os.path.dirname(_HERE))]))
-    importlib.import_module(f"weir.{host}").install()
+    from weir._library import UnsupportedHostError
+
+    try:
+        importlib.import_module(f"weir.{host}").install()
+    except UnsupportedHostError as error:
+        warnings.warn(f"{host} keeps its own allocator: {error}", stacklevel=1)
 
 
 class _InstallAfterImport:
