@@ -1,5 +1,7 @@
 #include "shims/torch/cuda/history.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <chrono>
 #include <optional>
@@ -43,9 +45,18 @@ TraceEntry NewTraceEntry(TraceEntry::Action action, DeviceIndex device, uint64_t
   return entry;
 }
 
+// Not a thread_local, which would be destroyed before other destructors free their tensors.
 History::Labels &History::ThreadLabels() {
-  thread_local Labels labels;
-  return labels;
+  static const pthread_key_t key = [] {
+    pthread_key_t made;
+    const int error =
+        pthread_key_create(&made, [](void *old) { delete static_cast<Labels *>(old); });
+    TORCH_CHECK(!error, "weir: the process has no thread-specific key left");
+    return made;
+  }();
+  auto *labels = static_cast<Labels *>(pthread_getspecific(key));
+  if (!labels) pthread_setspecific(key, labels = new Labels);
+  return *labels;
 }
 
 void History::SetMetadata(const std::string &metadata) {

@@ -34,6 +34,17 @@ C10_EXPORT void reroute(unsigned long long first, unsigned long long second, voi
   allocator::releasePool(0, {first, second});
 }
 
+// Keeps a tensor until static destructors run, and then prints the thread's metadata.
+C10_EXPORT void keep_until_exit() {
+  static struct Keeper {
+    c10::DataPtr tensor = allocator::get()->allocate(512);
+    ~Keeper() {
+      tensor.clear();
+      puts(allocator::getUserMetadata().c_str());
+    }
+  } keeper;
+}
+
 C10_EXPORT void *supply(size_t size, int /*device*/, cudaStream_t /*stream*/) {
   void *pointer = nullptr;
   if (cudaMalloc(&pointer, size) == cudaSuccess) supplied += size;

@@ -5,7 +5,7 @@ import time
 
 import pytest
 import torch
-from harness import GIB, MIB
+from harness import GIB, MIB, python
 from tensors import empty, since
 from torch.cuda import _memory_viz, memory
 
@@ -137,3 +137,15 @@ def test_a_live_tensor_gives_its_traceback_and_takes_an_annotation():
     torch._C._cuda_annotateMemory(tensor.data_ptr(), "saved for backward")
     (event,) = events("annotate")
     assert (event["addr"], event["user_metadata"]) == (tensor.data_ptr(), "saved for backward")
+
+
+def test_a_threads_metadata_outlives_the_tensors_that_static_destructors_free(probe_path):
+    code = """
+        import ctypes, sys, torch, weir.torch
+        weir.torch.install()
+        torch.cuda.init()
+        torch.cuda.memory._record_memory_history(context=None)
+        torch.cuda.memory._set_memory_metadata("long enough to be on the heap")
+        ctypes.CDLL(sys.argv[1]).keep_until_exit()
+    """
+    assert python(code, probe_path) == "long enough to be on the heap\n"
