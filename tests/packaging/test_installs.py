@@ -137,6 +137,17 @@ def test_a_second_install_goes_over_the_first_and_follows_a_linked_folder(prefix
     assert VERSION in (tmp_path / "headers/weir/weir.h").read_text()
 
 
+def test_ldconfig_chooses_the_release_that_was_installed_last(prefix, tmp_path):
+    shutil.copytree(prefix / "lib", tmp_path / "lib", symlinks=True)
+    for other in ("1.1.0", "1.9000.0"):
+        shutil.copy(prefix / "lib/libweir.so.1", tmp_path / f"lib/libweir.so.{other}")
+    run(ROOT / "packaging/install", tmp_path)
+    run("/sbin/ldconfig", "-n", tmp_path / "lib")
+    major, minor, patch = map(int, VERSION.split("."))
+    wanted = f"libweir.so.1.{major * 1000 + minor}.{patch}"
+    assert os.readlink(tmp_path / "lib/libweir.so.1") == wanted
+
+
 def test_a_prefix_that_cannot_be_written_is_refused_before_the_build():
     output = run(ROOT / "packaging/install", Path(os.devnull, "weir"), status=1)
     assert output.endswith("weir: cannot write to /dev/null/weir\n")
