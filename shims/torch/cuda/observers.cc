@@ -2,9 +2,7 @@
 
 #include "shims/torch/cuda/history.h"
 #include "shims/torch/cuda/pools.h"
-#include "shims/torch/cuda/segment_source.h"
 #include "weir/device.h"
-#include "weir/options.h"
 #include "weir/sharing.h"
 
 namespace torch_shim {
@@ -20,8 +18,11 @@ void Observers::Watch(weir_device *device) {
   weir_callbacks callbacks = WEIR_CALLBACKS_INIT;
   callbacks.user = this;
   callbacks.on_pressure = OnPressure;
-  callbacks.on_map = OnMapping<true>;
-  callbacks.on_unmap = OnMapping<false>;
+  // Trackers register a whole segment with a network card, and leave mapped ranges alone.
+  callbacks.on_segment_alloc = OnMapping<TraceEntry::SEGMENT_ALLOC>;
+  callbacks.on_segment_free = OnMapping<TraceEntry::SEGMENT_FREE>;
+  callbacks.on_map = OnMapping<TraceEntry::SEGMENT_MAP>;
+  callbacks.on_unmap = OnMapping<TraceEntry::SEGMENT_UNMAP>;
   Check(weir_callbacks_add(device, &callbacks));
 }
 
@@ -55,22 +56,14 @@ bool Observers::OnPressure(void * /*self*/, weir_device * /*device*/, size_t /*b
   return freed;
 }
 
-template <bool kMapped>
+template <TraceEntry::Action kAction>
 void Observers::OnMapping(void *self, weir_device *device, uint64_t pool, void *address,
                           size_t size) noexcept {
   auto &observers = *static_cast<Observers *>(self);
   if (!observers.has_trackers_) return;
   try {
-    // Trackers register a whole segment with a network card, and leave mapped ranges alone.
     const auto start = reinterpret_cast<uint64_t>(address);
-    weir_options options;
-    Check(weir_options_init(&options));
-    Check(weir_get_options(Weir(), &options));
-    const bool whole = options.backing == WEIR_BACKING_PLAIN || SegmentSource::Sequence(start);
-    const TraceEntry::Action action =
-        kMapped ? (whole ? TraceEntry::SEGMENT_ALLOC : TraceEntry::SEGMENT_MAP)
-                : (whole ? TraceEntry::SEGMENT_FREE : TraceEntry::SEGMENT_UNMAP);
-    observers.Track(NewTraceEntry(action, TorchDevice(device).index(), start, size, nullptr,
+    observers.Track(NewTraceEntry(kAction, TorchDevice(device).index(), start, size, nullptr,
                                   TorchPoolId(pool)));
   } catch (const std::exception &error) {
     TORCH_WARN("weir: an allocator trace tracker failed: ", error.what());

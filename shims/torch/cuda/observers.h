@@ -33,7 +33,7 @@ class Observers {
 
  private:
   static bool OnPressure(void *self, weir_device *device, size_t bytes) noexcept;
-  template <bool kMapped>
+  template <TraceEntry::Action kAction>
   static void OnMapping(void *self, weir_device *device, uint64_t pool, void *address,
                         size_t size) noexcept;
   void Track(const TraceEntry &entry);

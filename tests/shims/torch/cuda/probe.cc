@@ -18,6 +18,8 @@ C10_EXPORT size_t segment_start(void *pointer) {
 }
 
 C10_EXPORT void track_segments() {
+  static bool attached = false;
+  if (std::exchange(attached, true)) return;
   allocator::attachAllocatorTraceTracker([](const auto &entry) {
     if (entry.action_ == entry.SEGMENT_ALLOC) tracked += entry.size_;
     if (entry.action_ == entry.SEGMENT_FREE) tracked -= entry.size_;

@@ -9,6 +9,8 @@ import torch
 from harness import GIB, MIB
 from tensors import empty, reserved_in, since, span
 
+import weir
+
 pytestmark = pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 
 
@@ -169,6 +171,20 @@ def test_a_mem_pools_own_allocator_supplies_its_segments_and_trackers_hear_of_th
     del tensor, pool
     gc.collect()
     assert probe.supplied_bytes() == probe.tracked_segment_bytes() == 0
+
+
+def test_trackers_hear_of_segments_in_pairs_when_the_backing_changes(probe):
+    probe.track_segments()
+    mapped = empty(30 * MIB)
+    weir.configure("backing:plain")
+    whole = empty(300 * MIB)
+    del mapped
+    torch.cuda.empty_cache()
+    weir.configure("backing:auto")
+    assert probe.tracked_segment_bytes() == whole.nbytes
+    del whole
+    torch.cuda.empty_cache()
+    assert probe.tracked_segment_bytes() == 0
 
 
 @pytest.mark.parametrize("captured", [False, True])
