@@ -89,8 +89,8 @@ def test_pip_installs_the_package_and_the_command(form, source, request, tmp_pat
 
 def test_the_wheel_is_typed_suits_any_python_and_carries_the_shims_source(wheel):
     assert wheel.name.startswith(f"weir_alloc-{VERSION}-py3-none-linux_")
-    sources = {f"weir/_prefix/src/shims/torch/{f.name}" for f in ROOT.glob("shims/torch/*.[ch]*")}
-    wanted = {"weir/py.typed", "weir/_prefix/include/weir/weir.h", *sources}
+    sources = {f"weir/_prefix/src/{f.relative_to(ROOT)}" for f in ROOT.glob("shims/torch/*/*")}
+    wanted = {"weir/py.typed", "weir/_prefix/include/weir/weir.hpp", *sources}
     assert wanted <= set(zipfile.ZipFile(wheel).namelist())
 
 
@@ -135,6 +135,17 @@ def test_a_second_install_goes_over_the_first_and_follows_a_linked_folder(prefix
     (tmp_path / "again/include").symlink_to("../headers")
     run(ROOT / "packaging/install", tmp_path / "again")
     assert VERSION in (tmp_path / "headers/weir/weir.h").read_text()
+
+
+def test_ldconfig_chooses_the_release_that_was_installed_last(prefix, tmp_path):
+    shutil.copytree(prefix / "lib", tmp_path / "lib", symlinks=True)
+    for other in ("1.1.0", "1.9000.0"):
+        shutil.copy(prefix / "lib/libweir.so.1", tmp_path / f"lib/libweir.so.{other}")
+    run(ROOT / "packaging/install", tmp_path)
+    run("/sbin/ldconfig", "-n", tmp_path / "lib")
+    major, minor, patch = map(int, VERSION.split("."))
+    wanted = f"libweir.so.1.{major * 1000 + minor}.{patch}"
+    assert os.readlink(tmp_path / "lib/libweir.so.1") == wanted
 
 
 def test_a_prefix_that_cannot_be_written_is_refused_before_the_build():

@@ -28,6 +28,10 @@ class OutOfMemoryError(Error, MemoryError):
     """The device is full. The message says who holds its memory."""
 
 
+class UnsupportedHostError(Error):
+    """This build of PyTorch has no allocator that weir can replace."""
+
+
 class Sized(ctypes.Structure):
     """A struct that begins with its own size."""
 
@@ -64,7 +68,12 @@ class PoolOptions(Sized):
 
 
 class Route(Sized):
-    _fields_ = (("stream", c_void_p), ("matches", c_void_p), ("user", c_void_p))
+    _fields_ = (
+        ("stream", c_void_p),
+        ("matches", c_void_p),
+        ("user", c_void_p),
+        ("token", c_void_p),
+    )
 
 
 class DeviceInfo(ctypes.Structure):
@@ -101,7 +110,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_memory_reserved": (c_size_t, _P),
     "weir_memory_stats": (_Status, _P, _P),
     "weir_opencl_adopt": (_Status, _P, _P, _P, c_uint, _P),
+    "weir_options_defaults": (_Status, _P, c_size_t),
     "weir_options_format": (c_size_t, _P, c_char_p, c_size_t),
+    "weir_options_parse": (_Status, _P, c_char_p),
     "weir_pool_alloc": (_Status, _P, c_size_t, c_size_t, _P, _P),
     "weir_pool_create": (_Status, _P, _P, _P),
     "weir_pool_destroy": (_Status, _P),
@@ -111,7 +122,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_reset_accumulated_memory_stats": (_Status, _P),
     "weir_reset_peak_memory_stats": (_Status, _P),
     "weir_route_begin": (_Status, _P, _P),
-    "weir_route_end": (_Status, _P),
+    "weir_route_end_by_token": (_Status, _P, _P),
+    "weir_set_memory_limit": (_Status, _P, c_size_t),
     "weir_snapshot_destroy": (None, _P),
     "weir_snapshot_take": (_Status, _P, c_uint, _P),
     "weir_snapshot_write": (_Status, _P, c_int, c_char_p),
