@@ -54,7 +54,7 @@ def assert_stands_alone(installation):
     assert "Redistribution" in (installation / "share/doc/weir/jemalloc-COPYING").read_text()
     for file in ("bin/weir", "lib/libweir.so.1", "lib/libweir_aoti.so.1"):
         needed = dict(re.findall(r"(\S+) => (.*?)(?: \(|$)", run("ldd", installation / file), re.M))
-        assert ("libjemalloclocal.so.2" in needed) == (file != "bin/weir")  # it loads it late
+        assert "libjemalloclocal.so.2" in needed
         for name, path in needed.items():
             inside = Path(path).resolve().is_relative_to(installation.resolve())
             assert inside or re.match(r"lib(c|dl|m|pthread|z)\.so", name), (file, name, path)
