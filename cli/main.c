@@ -10,11 +10,10 @@
 static int run_main(const command_t *self, int argc, char **argv) {
   char **arguments = calloc((size_t)argc + 4, sizeof *arguments);
   if (!console_check_memory(arguments)) return EXIT_FAILURE;
-  memcpy(arguments, (char *[]){"python", "-m", "weir"}, 3 * sizeof *arguments);
+  memcpy(arguments, (char *[]){"python3", "-m", "weir"}, 3 * sizeof *arguments);
   memcpy(arguments + 3, argv, (size_t)argc * sizeof *arguments);
   execvp(arguments[0], arguments);
-  if (errno == ENOENT) execvp(arguments[0] = "python3", arguments);
-  console_fail("%s needs Python, with weir's package: %s", self->name, strerror(errno));
+  console_fail("%s needs python3, with weir's package: %s", self->name, strerror(errno));
   free(arguments);
   return EXIT_FAILURE;
 }

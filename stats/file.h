@@ -5,8 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* Opens or creates a file for writing, with further `flags` of open. Gives its descriptor, or -1.
- */
+/* Opens or creates a file to write, with further `flags` of open. Gives its descriptor, or -1. */
 int file_open(const char *path, int flags);
 
 /* Has `fill` write a draft, which then takes the place of `path`, so that a failure keeps the old

@@ -8,6 +8,7 @@
 #include "sim/sim.h"
 #include "tests/traces/files.h"
 #include "weir/options.h"
+#include "weir/pool.h"
 #include "weir/snapshot.h"
 
 extern "C" {
@@ -108,7 +109,35 @@ TEST(CommandLine, TroubleWithFilesGivesStatus1) {
 }
 
 TEST(CommandLine, PathsAreRelativeToWhereBazelRunWasTyped) {
-  Expect(0, "BUILD_WORKING_DIRECTORY=tests/traces/fixtures ./weir replay rmm.csv");
+  Expect(0, "BUILD_WORKING_DIRECTORY=tests/traces/fixtures ./weir --from-bazel-run replay rmm.csv");
+}
+
+TEST(CommandLine, AnotherProgramsBazelRunMovesNothing) {
+  for (const char *folder : {"tests", "/absent"}) {
+    Expect(0, "BUILD_WORKING_DIRECTORY="s + folder + " ./weir replay " + kVersion1);
+  }
+}
+
+TEST(CommandLine, NamesCannotDriveTheTerminal) {
+  const std::string name = "a\033[2J\r\xc2\x9b\nb", cut = "# weir trace 1\nop,id,bytes\nalloc,1,8\n";
+  const std::string file = "'" + WriteTemp(name, cut) + "'";
+  for (const std::string &arguments :
+       {"replay " + file, "replay --json " + file, "fit " + file, "replay " + file + "x",
+        "report " + file + " -o " + file + "x.html", file, "replay --" + file}) {
+    const Outcome outcome = Shell("./weir " + arguments);
+    const std::string said = outcome.out + outcome.err;
+    EXPECT_CONTAINS(said, "[2J");
+    for (const char *raw : {"\033", "\r", "\x9b", "\nb"}) {
+      EXPECT_EQ(said.find(raw), std::string::npos) << said;
+    }
+  }
+}
+
+TEST(CommandLine, RunHandsItsArgumentsToPython) {
+  const std::string python = WriteTemp("python3", "#!/bin/sh\nprintf '<%s>' \"$@\"\nexit 7\n");
+  EXPECT_EQ(Expect(7, "chmod +x " + python + "; PATH=" + TempPath("") + " ./weir run a 'b c' -h").out,
+            "<-m><weir><run><a><b c><-h>");
+  EXPECT_CONTAINS(Expect(1, "PATH=/absent ./weir run a").err, "run needs python3");
 }
 
 // ---- replay ----
@@ -233,6 +262,35 @@ TEST(Replay, HonoursWeirConf) {
   Expect(1, "WEIR_CONF=trace_file:/dev/full" + replay);
 }
 
+TEST(Replay, NeverRecordsOverAFileThatWeirConfStillNames) {
+  const std::string content = Fixture("version1.csv"), file = WriteTemp("mine.csv", content);
+  for (const std::string key : {"trace_file", "oom_snapshot_file"}) {
+    for (const std::string &arguments :
+         {"replay --capacity 48M " + file, "replay --capacity 48M - <" + file, "fit " + file,
+          "report --capacity 48M -o - " + file, "replay --capacity 48M --sample"s}) {
+      EXPECT_CONTAINS(Shell("WEIR_CONF=" + key + ":" + file + " ./weir " + arguments).err,
+                      key + " is ignored, since it would overwrite " + file);
+      EXPECT_EQ(ReadFile(file), content) << key << " " << arguments;
+    }
+  }
+  for (const char *arguments : {"devices", "selftest --device host"}) {
+    Expect(0, "WEIR_CONF=trace_file:" + file + " ./weir " + arguments);
+    EXPECT_EQ(ReadFile(file), content) << arguments;
+  }
+}
+
+TEST(Replay, TheSampleNeedsNoFile) {
+  EXPECT_CONTAINS(Expect(0, "ulimit -f 50; ./weir replay --sample").out, "58,522 events");
+}
+
+TEST(Replay, PoolsAreSafeOnEveryTarget) {
+  for (const char *flags : {"--check", "--check --finish steps", "--device host", "--device cuda"}) {
+    const Outcome json =
+        Expect(0, kOnDropIn + "./weir replay --json tests/traces/fixtures/version2.csv "s + flags);
+    EXPECT_EQ(json.Number("operations"), 8);
+  }
+}
+
 TEST(Replay, ShowsWhatPyTorchReserved) {
   const Outcome outcome = Expect(0, "gzip -c <"s + kPickle + " | ./weir replay -");
   EXPECT_CONTAINS(outcome.out, "standard input: PyTorch snapshot");
@@ -288,6 +346,24 @@ TEST(Fit, GoesBeyondTheDefaultCapacity) {
   EXPECT_EQ(Json("fit " + Trace("alloc,1,214748364800\n")).Number("capacity"), 200LL << 30);
 }
 
+TEST(Fit, AGraphsPoolKeepsItsMemoryUntilItsRelease) {
+  const auto gibibytes = [](const std::string &before, const std::string &between) {
+    const std::string rows = before + "alloc,1,1073741824,5\nfree,1\n" + between + "alloc,2,1073741824\n";
+    return Json("fit " + WriteTemp("pools.csv", "op,id,bytes,pool_id\n" + rows)).Number("capacity") / 1073741824.0;
+  };
+  EXPECT_EQ(gibibytes("hold,,,5\n", ""), 2);
+  EXPECT_EQ(gibibytes("hold,,,5\n", "release,,,5\n"), 1);
+  EXPECT_EQ(gibibytes("", ""), 1);
+}
+
+TEST(Fit, CountsManyGraphsThoughLittleIsLive) {
+  std::string rows = "op,id,bytes,pool_id\n";
+  for (int pool = 1; pool <= 40; pool++) {
+    rows += Replace("hold,,,$\nalloc,1,1073741824,$\nfree,1\n", "$", std::to_string(pool));
+  }
+  EXPECT_EQ(Json("fit " + WriteTemp("pools.csv", rows)).Number("capacity"), 40LL << 30);
+}
+
 TEST(Fit, SaysWhyNothingFits) {
   EXPECT_CONTAINS(Expect(1, "WEIR_CONF=memory_limit:16M ./weir fit "s + kVersion1).err,
                   "does not complete on any device");
@@ -312,7 +388,7 @@ TEST(Report, AccountsForEveryWastedByte) {
 TEST(Report, KeepsMarkupInTagsFromThePage) {
   const std::string file = Trace("alloc,1,8,0,,\"</script><!--/* page.js */\\\xff\"\n");
   EXPECT_CONTAINS(Expect(0, "./weir report -o - " + file).out,
-                  "\"\\u003c/script\\u003e\\u003c!--/* page.js */\\u005c\xef\xbf\xbd\"");
+                  "\"\\u003c/script>\\u003c!--/* page.js */\\\\\xef\xbf\xbd\"");
 }
 
 TEST(Report, IsWrittenEvenIfTheDeviceFills) {
@@ -326,6 +402,25 @@ TEST(Report, RefusesToLoseData) {
   EXPECT_CONTAINS(Expect(1, "./weir report " + file + " -o " + file).err, "overwrite its input");
   EXPECT_CONTAINS(Expect(1, "./weir report " + file + " -o /dev/full").err, "No space left");
   EXPECT_CONTAINS(Expect(1, "./weir report " + file + " -o absent/x").err, "cannot write absent/x");
+}
+
+TEST(Report, AFailedWriteKeepsTheLastPage) {
+  const std::string folder = TempPath("pages"), page = folder + "/page.html";
+  Expect(0, "mkdir " + folder + " && echo good >" + page);
+  EXPECT_CONTAINS(Expect(1, "ulimit -f 50; ./weir report --sample -o " + page).err, "too large");
+  EXPECT_EQ(Expect(0, "cat " + folder + "/*").out, "good\n");
+}
+
+TEST(Report, BoundsTheBytesOfItsTagsButKeepsThoseOfThePeak) {
+  std::string rows;
+  for (int i = 0; i < 30000; i++) {
+    rows += "alloc,1,8,0,," + std::to_string(i) + std::string(1000, 'x') + "\nfree,1\n";
+  }
+  rows += "alloc,2,9,0,,last" + std::string(500000, 'y') + "\n";
+  const std::string page = Expect(0, "./weir report -o - " + Trace(rows)).out;
+  EXPECT_LT(page.size(), size_t{10} * kMiB);
+  EXPECT_NE(page.find("lastyyy"), std::string::npos);
+  EXPECT_EQ(page.find(std::string(5000, 'y')), std::string::npos);
 }
 
 // ---- devices ----
@@ -399,7 +494,7 @@ class RoundTrip : public testing::Test {
     EXPECT_EQ(json.Number("peak_live", "cuda:1"), 5 * kMiB);
     EXPECT_EQ(json.Number("failed_requests"), 1);
     EXPECT_CONTAINS(json.out, "\"cut_short\":false");
-    EXPECT_CONTAINS(Expect(0, "./weir report -o - " + file).out, "layer \\u00221\\u0022, forward");
+    EXPECT_CONTAINS(Expect(0, "./weir report -o - " + file).out, "layer \\\"1\\\", forward");
     return json;
   }
 
@@ -417,6 +512,24 @@ TEST_F(RoundTrip, OfATrace) {
   const Outcome json = ExpectTheProgram(file);
   Expect(0, "WEIR_CONF=trace_file:" + again + " ./weir replay " + file);
   EXPECT_EQ(Json("replay " + again).Number("events"), json.Number("events"));
+}
+
+TEST_F(RoundTrip, OfAGraphNeedsWhatTheProgramReserved) {
+  const std::string file = TempPath("graph.csv");
+  weir_pool *pool = nullptr;
+  weir_route rule = WEIR_ROUTE_INIT;
+  rule.stream = sim_stream_create(1);
+  ASSERT_EQ(weir_pool_create(gpu_[1], nullptr, &pool), WEIR_OK);
+  ASSERT_EQ(weir_capture_begin(pool, &rule), WEIR_OK);
+  ASSERT_EQ(weir_trace_start(allocator_, file.c_str()), WEIR_OK);  // after the hold
+  EXPECT_EQ(weir_free(allocator_, Alloc(1, 1024 * kMiB, rule.stream)), WEIR_OK);
+  ASSERT_EQ(weir_capture_end(pool), WEIR_OK);
+  Alloc(1, 1024 * kMiB, rule.stream);
+  ASSERT_EQ(weir_capture_release(pool), WEIR_OK);
+  ASSERT_EQ(weir_trace_stop(allocator_), WEIR_OK);
+  EXPECT_CONTAINS(ReadFile(file), "\nrelease,,,,cuda:1,,");
+  EXPECT_EQ(weir_max_memory_reserved(gpu_[1]), size_t{2048} * kMiB);
+  EXPECT_EQ(Json("fit " + file).Number("capacity"), 2048 * kMiB);
 }
 
 TEST_F(RoundTrip, OfASnapshotInBothFormats) {

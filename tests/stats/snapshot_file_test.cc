@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <fstream>
 #include <sstream>
 #include <string>
@@ -161,13 +160,12 @@ TEST_F(SnapshotFile, AnyTagBecomesValidText) {
   }
 }
 
-TEST_F(SnapshotFile, AFailedWriteKeepsTheOldFile) {
+TEST_F(SnapshotFile, ASizeLimitKillsNothingAndKeepsTheOldFile) {
   std::string old = Written(WEIR_FORMAT_JSON);
   snapshot.events.assign(1000, Event(WEIR_EVENT_ALLOC, WEIR_CUDA, 0, 1));
   rlimit usual{};
   ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
   rlimit small = {4096, usual.rlim_max};
-  signal(SIGXFSZ, SIG_IGN);
   ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
   weir_status status = weir_snapshot_write(&snapshot, WEIR_FORMAT_JSON, path.c_str());
   ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);

@@ -20,7 +20,12 @@ static void check_events(const trace *recording) {
   for (size_t i = 0; i < recording->event_count; i++) {
     const trace_event *event = &recording->events[i];
     if (event->op == TRACE_STEP) continue;
-    require(event->slot < recording->slot_count && event->stream < recording->stream_count);
+    require(event->pool <= recording->pool_count && event->stream < recording->stream_count);
+    if (event->op == TRACE_HOLD || event->op == TRACE_RELEASE) {
+      require(event->pool && !event->bytes);
+      continue;
+    }
+    require(event->slot < recording->slot_count);
     require(trace_tag_of(recording, i) < trace_tag_count(recording));
     const uint32_t device = recording->streams[event->stream].device;
     const trace_event **owner = &owners[event->slot];

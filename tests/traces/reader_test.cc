@@ -45,13 +45,15 @@ struct Reading : trace {
   Reading(const Reading &) = delete;
   ~Reading() { trace_destroy(this); }
 
-  // Such as "+4096@cuda:0/1[tag] ~4096@cuda:0/2 -4096 step ", or else the error.
+  // Such as "+4096@cuda:0/1[tag] ~4096@cuda:0/2 -4096 step ", or else the error. "#" marks a pool.
   std::string Events() const {
     std::string text = error;
     for (size_t i = 0; i < event_count; i++) {
       const trace_event &event = events[i];
       const trace_stream &stream = streams[event.stream];
-      text += event.op == TRACE_STEP ? "step" : "+~-"[event.op] + std::to_string(event.bytes);
+      const char *const names[] = {"+", "~", "-", "step", "hold", "release"};
+      text += names[event.op] + (event.op < TRACE_STEP ? std::to_string(event.bytes) : "");
+      if (event.pool) text += "#" + std::to_string(event.pool);
       if (event.op == TRACE_ALLOC || event.op == TRACE_USE) {
         text += "@"s + devices[stream.device].label + "/" + std::to_string(stream.number);
       }
@@ -87,6 +89,42 @@ TEST(Trace, Version1StillOpens) {
   EXPECT_EQ(file.devices[3].memory, TRACE_HOST);
   EXPECT_EQ(file.failed_requests, 1U);
   EXPECT_EQ(file.largest_failure, 107374182400U);
+}
+
+TEST(Trace, Version2StillOpens) {
+  const Reading file(Fixture("version2.csv"));
+  EXPECT_EQ(file.Events(),
+            "+4096@cuda:0/0[=weights] hold#1 +67108864#1@cuda:0/1[captured] -67108864#1 "
+            "+1024#2@cuda:1/0 step +67108864@cuda:0/1 -67108864 release#1 +33554432#1@cuda:0/0 "
+            "-1024#2 ");
+  EXPECT_EQ(file.pool_count, 2U);
+  EXPECT_FALSE(file.cut_short);
+}
+
+TEST(Trace, InVersion1APoolColumnIsTheUsersOwn) {
+  EXPECT_EQ(Events("# weir trace 1\nop,id,bytes,pool_id\nalloc,1,8,mine\n"), "+8@cuda:0/0 ");
+}
+
+TEST(Trace, BrokenPoolsAreExplained) {
+  const std::string start = "op,id,bytes,pool_id\nalloc,1,8,\n";
+  EXPECT_EQ(Error(start + "hold,,,\n"), "f:3: the hold row has no pool_id");
+  EXPECT_EQ(Error(start + "release,,,0\n"), "f:3: a graph cannot hold the default pool");
+  EXPECT_EQ(Error(start + "alloc,2,8,x\n"), "f:3: pool_id 'x' is not a whole number");
+}
+
+TEST(Trace, EachSpellingOfADeviceIsThatDeviceOrIsRefused) {
+  const auto on = [](const std::string &device) {
+    return Events("op,id,bytes,device\nalloc,1,8," + device + "\n");
+  };
+  for (const char *name : {"cuda", "CUDA:0", "cuda: 0", "cuda :0", "cuda0", "cuda 0", "cuda:00"}) {
+    EXPECT_EQ(on(name), "+8@cuda:0/0 ") << name;
+  }
+  for (const std::string name : {"cuda:10", "npu2:1", "my-npu:0", "acme:npu:0"}) {
+    EXPECT_EQ(on(name), "+8@" + name + "/0 ");
+  }
+  for (const char *name : {"cuda:", "cuda::0", "cuda:0:0", "cuda:-1", "cuda:0.0", "cuda_0", "cuda:x"}) {
+    EXPECT_CONTAINS(on(name), "'"s + name + "' is not a device");
+  }
 }
 
 TEST(Trace, AUseWithNoDeviceIsOnTheBlocks) {
@@ -136,7 +174,7 @@ TEST(Trace, BrokenRowsNameTheFileTheLineAndTheCause) {
       {"alloc,1,8,0", "block 1 is allocated again before its free"},
       {"free,2,,", "block 2 is not live"},
       {"use,2,,1", "block 2 is not live"},
-      {"malloc,2,8,0", "op 'malloc' is not one of alloc, free, use, step and oom"},
+      {"malloc,2,8,0", "op 'malloc' is not one of alloc, free, use, step, oom, hold and release"},
       {"\033[2J,2,8,0", "op '?[2J' is not"},
       {"alloc,2,\"8,0", "a quote is opened and not closed"},
       {"alloc,2,\"8\"0,0", "text follows a closing quote"},
@@ -157,7 +195,7 @@ TEST(Trace, BrokenHeadersAreExplained) {
 }
 
 TEST(Trace, ALaterVersionIsRefused) {
-  EXPECT_CONTAINS(Error("# weir trace 2\n"s + kPlain), "f:1: the trace has format version 2");
+  EXPECT_CONTAINS(Error("# weir trace 3\n"s + kPlain), "f:1: the trace has format version 3");
   EXPECT_CONTAINS(Error("\"# weir trace 12\";;;\n"s + kPlain), "format version 12");
 }
 
@@ -230,6 +268,7 @@ TEST(Tolerance, EachFormGivesTheSameEvents) {
       "\"op\",\"id\",\"bytes\",stream\n\"alloc\", \"7\" ,4096,1\nuse,7,\"\",2\nfree,7\nstep",
       "stream,note,bytes,op,id\n1,\"two\nlines\",4096,alloc,7\n2,,,use,7\n,,,free,7\n,,,step,\n",
       "note,op,id,bytes,stream\n#1,alloc,7,4096,1\n# aside\n,use,7,,2\n,free,7,,\n,step,,,\n",
+      ",op,id,bytes,stream\n0,alloc,7,4096,1\n1,use,7,,2\n2,free,7,,\n3,step,,,\n4,# end,,,\n",
       "#,op,id,bytes,stream\n0,alloc,7.0,4096.0,1.0\n1,use,7.0,,2.0\n2,free,7.0,,\n3,step,,,\n",
   };
   for (const std::string &form : forms) {
@@ -253,6 +292,22 @@ TEST(Tolerance, Utf16KeepsCharactersBeyondAscii) {
   EXPECT_EQ(Events(start + "\xe9\0\x3d\xd8\0\xde"s), "+8@cuda:0/0[\u00e9\U0001f600] ");
 }
 
+TEST(Tolerance, Utf16CharactersMayStraddleTheReadersBuffer) {
+  for (size_t before = 32730; before < 32750; before++) {
+    const std::string padding(before, 'x');
+    const std::string start = Utf16("op,id,bytes,tag\nalloc,1,8," + padding, false);
+    EXPECT_EQ(Events(start + "\x3d\xd8\0\xde"s), "+8@cuda:0/0[" + padding + "\U0001f600] ");
+  }
+}
+
+TEST(Tolerance, OtherEncodingsAreToldToBeSavedAsUtf8) {
+  for (const std::string &form :
+       {Utf16(kPlain, false).substr(2), Utf16(kPlain, true).substr(2),
+        Utf16(Fixture("version1.json"), false).substr(2), Replace(kPlain, "4096", "4\xa0"s + "096")}) {
+    EXPECT_CONTAINS(Error(form), "as UTF-8");
+  }
+}
+
 // ---- Limits ----
 
 TEST(Limits, OfTablesAreStated) {
@@ -269,6 +324,16 @@ TEST(Limits, OfTablesAreStated) {
   for (int i = 0; i <= 64; i++) devices += "oom,,1,cuda:" + std::to_string(i) + "\n";
   EXPECT_EQ(Error(streams), "f:16386: more streams than the limit of 16384");
   EXPECT_EQ(Error(devices), "f:66: more devices than the limit of 64");
+}
+
+TEST(Limits, OnPoolsCountsThoseThatAreNotReleased) {
+  std::string kept = "op,id,bytes,pool_id\nalloc,1,8,\n", released = kept;
+  for (int id = 1; id <= 20000; id++) {
+    kept += "hold,,," + std::to_string(id) + "\n";
+    released += Replace("hold,,,$\nrelease,,,$\n", "$", std::to_string(id));
+  }
+  EXPECT_EQ(Error(kept), "f:16387: more pools at one time than the limit of 16384");
+  EXPECT_EQ(Reading(released).pool_count, 1U);
 }
 
 TEST(Limits, AHugeFileIsRefusedUnread) {
@@ -290,7 +355,7 @@ TEST(Limits, OfSnapshotsAreStated) {
 }
 
 TEST(Limits, EachHostAllocationMayFail) {
-  for (const char *name : {"version1.csv", "version1.json", "rmm.csv", "pytorch.pickle"}) {
+  for (const char *name : {"version2.csv", "version1.json", "rmm.csv", "pytorch.pickle"}) {
     const std::string content = Fixture(name);
     int failures = 0;
     for (;; failures++) {
@@ -482,13 +547,19 @@ TEST(Snapshot, UnknownActionsAreCountedAndUnknownStatesRefused) {
 TEST(Snapshot, BrokenJsonNamesItsLine) {
   const std::string json = Fixture("version1.json");
   EXPECT_CONTAINS(Error(Replace(json, "\"pools\":[]", "\"pools\":[1,]")),
-                  "f:17: the JSON has ']' where it needs a value");
-  EXPECT_CONTAINS(Error(Replace(json, "true", "yes")), "f:3: 'yes' is not a JSON value");
-  EXPECT_CONTAINS(Error(json + "x"), "needs the end of the file");
+                  "f:17: the JSON has a parse error");
+  EXPECT_CONTAINS(Error(Replace(json, "true", "yes")), "f:3: the JSON has a lexical error");
+  EXPECT_CONTAINS(Error(json + "x"), "f:18: the JSON has a parse error: trailing garbage");
   EXPECT_CONTAINS(Error(json.substr(0, 700)), "the JSON ends early");
   EXPECT_CONTAINS(Error(Replace(json, "\"size\":100", "\"size\":1.048")),
                   "host:0, event 1: 'size'");
   EXPECT_CONTAINS(Error(Replace(json, "snapshot\":1", "snapshot\":2")), "format version 2");
+}
+
+TEST(Snapshot, TextAboveTheJsonIsNamed) {
+  for (const char *above : {"# run 3\n", "// run 3\n", "```json\n"}) {
+    EXPECT_CONTAINS(Error(above + Fixture("version1.json")), "other text comes before the JSON");
+  }
 }
 
 TEST(Snapshot, DevicesMayShareAddressesAndHaveNoHistory) {

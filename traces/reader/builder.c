@@ -53,9 +53,11 @@ static bool spell_device(const char *text, size_t length, char label[TRACE_LABEL
   const bool has_colon = text[type - 1] == ':';
   type -= has_colon;
   while (text[type - 1] == ' ') type--;
-  if (memchr(text, ':', type) ||
-      (has_colon ? index == length : !isalpha((unsigned char)text[type - 1])))
-    return false;
+  if (has_colon ? index == length : !isalpha((unsigned char)text[type - 1])) return false;
+  /* A back end may be named "acme:npu", but "cuda::0" and "cuda:0:0" are slips. */
+  for (size_t i = 0; i < type; i++) {
+    if (text[i] == ':' && !(has_colon && isalpha((unsigned char)text[i + 1]))) return false;
+  }
   while (index + 1 < length && text[index] == '0') index++;
   for (size_t i = 0; i < type; i++)
     *label++ = (char)(text[i] >= ' ' && text[i] <= '~' ? tolower(text[i]) : '?');

@@ -36,8 +36,7 @@ typedef struct trace_event {
   uint32_t slot : 29; /* names the block while it is live, and is reused afterwards */
   uint32_t op : 3;
   uint16_t stream; /* indexes `streams`: the block's own, except in a use */
-  uint16_t
-      pool; /* 0 is the default pool; others are up to `pool_count`, and reused after a release */
+  uint16_t pool;   /* up to `pool_count`, and reused after a release; 0 is the default pool */
 } trace_event;
 
 typedef struct trace_stream {
