@@ -175,6 +175,7 @@ TEST(Trace, BrokenRowsNameTheFileTheLineAndTheCause) {
       {"free,2,,", "block 2 is not live"},
       {"use,2,,1", "block 2 is not live"},
       {"malloc,2,8,0", "op 'malloc' is not one of alloc, free, use, step, oom, hold and release"},
+      {"allou\u00e9\u009b,2,8,0", "op 'allou\u00e9?"},
       {"\033[2J,2,8,0", "op '?[2J' is not"},
       {"alloc,2,\"8,0", "a quote is opened and not closed"},
       {"alloc,2,\"8\"0,0", "text follows a closing quote"},
@@ -549,6 +550,7 @@ TEST(Snapshot, BrokenJsonNamesItsLine) {
   EXPECT_CONTAINS(Error(Replace(json, "\"pools\":[]", "\"pools\":[1,]")),
                   "f:17: the JSON has a parse error");
   EXPECT_CONTAINS(Error(Replace(json, "true", "yes")), "f:3: the JSON has a lexical error");
+  EXPECT_CONTAINS(Error(Replace(json, "\"size\":100", "\"size\":NaN")), "\"size\":NaN");
   EXPECT_CONTAINS(Error(json + "x"), "f:18: the JSON has a parse error: trailing garbage");
   EXPECT_CONTAINS(Error(json.substr(0, 700)), "the JSON ends early");
   EXPECT_CONTAINS(Error(Replace(json, "\"size\":100", "\"size\":1.048")),

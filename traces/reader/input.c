@@ -48,9 +48,7 @@ bool input_fail(input *in, const char *format, ...) {
   for (const char *at = cause, *start; *(start = at);)
     is_utf8 &= text_next_character(&at, &length) == start;
   /* The cause may quote the file, which must not get to drive the user's terminal. */
-  for (char *c = cause; *c; c++) {
-    if (*c < ' ' || *c > '~') *c = '?';
-  }
+  text_make_printable(cause);
   snprintf(in->error, TRACE_ERROR_SIZE, "%.320s%s: %s%s", in->name, place, cause,
            is_utf8 ? "" : ". That is not UTF-8: save the file as UTF-8");
   return false;

@@ -7,21 +7,30 @@
 #include "traces/reader/limits.h"
 #include "traces/reader/readers.h"
 
+/* yajl makes under ten in all. */
+enum { MOST_ALLOCATIONS = 16 };
+
 typedef struct json_parser {
   parsed *data;
   yajl_handle yajl;
   size_t open[LIMIT_NESTING]; /* where each unfinished container is on the stack */
   size_t depth;
-  jmp_buf no_memory; /* yajl would go on with a null pointer */
+  jmp_buf no_memory;             /* yajl would go on with a null pointer */
+  void *owned[MOST_ALLOCATIONS]; /* after that jump, yajl_free would miss some */
 } json_parser_t;
 
 static void *resize(void *user, void *memory, size_t size) {
-  if (!(memory = realloc(memory, size))) longjmp(((json_parser_t *)user)->no_memory, 1);
-  return memory;
+  json_parser_t *parser = user;
+  for (void **slot = parser->owned; slot < parser->owned + MOST_ALLOCATIONS; slot++) {
+    if (*slot != memory) continue;
+    if ((memory = realloc(memory, size))) return *slot = memory;
+    break;
+  }
+  longjmp(parser->no_memory, 1);
 }
 
 static void *allocate(void *user, size_t size) { return resize(user, NULL, size); }
-static void release(void *user, void *memory) { (void)user, free(memory); }
+static void release(void *user, void *memory) { (void)user, (void)memory; }
 
 static parsed *data_of(void *user) { return ((json_parser_t *)user)->data; }
 static int on_null(void *user) { return parsed_push(data_of(user), PARSED_OTHER); }
@@ -74,6 +83,18 @@ static int on_close(void *user) {
   return parsed_fill(parser->data, parser->data->stack.items[container], container + 1);
 }
 
+/* Quotes the place, since the whole file may be one line. */
+static bool fail_for_syntax(const json_parser_t *parser, const unsigned char *start) {
+  enum { AROUND = 16 };
+  input *in = parser->data->in;
+  const unsigned char *from = in->next, *to = from;
+  while (from > start && in->next - from < AROUND && from[-1] >= ' ' && from[-1] <= '~') from--;
+  while (to < in->end && to - in->next < AROUND && *to >= ' ' && *to <= '~') to++;
+  const char *message = (const char *)yajl_get_error(parser->yajl, 0, NULL, 0);
+  return input_fail(in, "the JSON has a %.*s, near '%.*s'", (int)strcspn(message, ".\n"), message,
+                    (int)(to - from), from);
+}
+
 static bool parse_all(json_parser_t *parser) {
   static const yajl_callbacks callbacks = {on_null,   on_boolean, NULL,      NULL,
                                            on_number, on_string,  on_object, on_string,
@@ -84,15 +105,11 @@ static bool parse_all(json_parser_t *parser) {
       yajl_alloc(&callbacks, &(yajl_alloc_funcs){allocate, resize, release, parser}, parser);
   yajl_config(parser->yajl, yajl_dont_validate_strings, 1);
   for (size_t stalled = 0; input_peek(in) != INPUT_END;) {
-    const size_t length = (size_t)(in->end - in->next), pushes = parser->data->pushes;
-    const yajl_status status = yajl_parse(parser->yajl, in->next, length);
+    const unsigned char *start = in->next;
+    const size_t length = (size_t)(in->end - start), pushes = parser->data->pushes;
+    const yajl_status status = yajl_parse(parser->yajl, start, length);
     advance(parser);
-    if (status != yajl_status_ok) {
-      char *message = (char *)yajl_get_error(parser->yajl, 0, NULL, 0);
-      input_fail(in, "the JSON has a %.*s", (int)strcspn(message, "\n"), message);
-      free(message);
-      return false;
-    }
+    if (status != yajl_status_ok) return fail_for_syntax(parser, start);
     in->next = in->end;
     stalled = parser->data->pushes == pushes ? stalled + length : 0;
     if (stalled > LIMIT_TEXT_BYTES)
@@ -107,7 +124,7 @@ bool json_parse(parsed *data, parsed_value *root) {
   json_parser_t parser = {.data = data};
   data->in->line = 1;
   const bool ok = parse_all(&parser);
-  if (parser.yajl) yajl_free(parser.yajl);
+  for (size_t i = 0; i < MOST_ALLOCATIONS; i++) free(parser.owned[i]);
   if (ok) *root = data->stack.items[0];
   return ok;
 }
