@@ -17,7 +17,7 @@ typedef enum recorder_op {
   RECORD_FREE,
   RECORD_OOM,
   RECORD_HOLD,   /* a pool that no graph held now has a hold */
-  RECORD_RELEASE /* its last hold is gone */
+  RECORD_RELEASE /* its last hold is gone, or a pool with no hold is destroyed */
 } recorder_op;
 
 typedef struct recorder_row {

@@ -119,7 +119,8 @@ TEST(CommandLine, AnotherProgramsBazelRunMovesNothing) {
 }
 
 TEST(CommandLine, NamesCannotDriveTheTerminal) {
-  const std::string name = "a\033[2J\r\xc2\x9b\nb", cut = "# weir trace 1\nop,id,bytes\nalloc,1,8\n";
+  const std::string name = "a\033[2J\r\xc2\x9b\nb",
+                    cut = "# weir trace 1\nop,id,bytes\nalloc,1,8\n";
   const std::string file = "'" + WriteTemp(name, cut) + "'";
   for (const std::string &arguments :
        {"replay " + file, "replay --json " + file, "fit " + file, "replay " + file + "x",
@@ -135,8 +136,9 @@ TEST(CommandLine, NamesCannotDriveTheTerminal) {
 
 TEST(CommandLine, RunHandsItsArgumentsToPython) {
   const std::string python = WriteTemp("python3", "#!/bin/sh\nprintf '<%s>' \"$@\"\nexit 7\n");
-  EXPECT_EQ(Expect(7, "chmod +x " + python + "; PATH=" + TempPath("") + " ./weir run a 'b c' -h").out,
-            "<-m><weir><run><a><b c><-h>");
+  EXPECT_EQ(
+      Expect(7, "chmod +x " + python + "; PATH=" + TempPath("") + " ./weir run a 'b c' -h").out,
+      "<-m><weir><run><a><b c><-h>");
   EXPECT_CONTAINS(Expect(1, "PATH=/absent ./weir run a").err, "run needs python3");
 }
 
@@ -284,7 +286,8 @@ TEST(Replay, TheSampleNeedsNoFile) {
 }
 
 TEST(Replay, PoolsAreSafeOnEveryTarget) {
-  for (const char *flags : {"--check", "--check --finish steps", "--device host", "--device cuda"}) {
+  for (const char *flags :
+       {"--check", "--check --finish steps", "--device host", "--device cuda"}) {
     const Outcome json =
         Expect(0, kOnDropIn + "./weir replay --json tests/traces/fixtures/version2.csv "s + flags);
     EXPECT_EQ(json.Number("operations"), 8);
@@ -348,8 +351,11 @@ TEST(Fit, GoesBeyondTheDefaultCapacity) {
 
 TEST(Fit, AGraphsPoolKeepsItsMemoryUntilItsRelease) {
   const auto gibibytes = [](const std::string &before, const std::string &between) {
-    const std::string rows = before + "alloc,1,1073741824,5\nfree,1\n" + between + "alloc,2,1073741824\n";
-    return Json("fit " + WriteTemp("pools.csv", "op,id,bytes,pool_id\n" + rows)).Number("capacity") / 1073741824.0;
+    const std::string rows =
+        before + "alloc,1,1073741824,5\nfree,1\n" + between + "alloc,2,1073741824\n";
+    return Json("fit " + WriteTemp("pools.csv", "op,id,bytes,pool_id\n" + rows))
+               .Number("capacity") /
+           1073741824.0;
   };
   EXPECT_EQ(gibibytes("hold,,,5\n", ""), 2);
   EXPECT_EQ(gibibytes("hold,,,5\n", "release,,,5\n"), 1);

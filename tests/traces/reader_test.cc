@@ -122,7 +122,8 @@ TEST(Trace, EachSpellingOfADeviceIsThatDeviceOrIsRefused) {
   for (const std::string name : {"cuda:10", "npu2:1", "my-npu:0", "acme:npu:0"}) {
     EXPECT_EQ(on(name), "+8@" + name + "/0 ");
   }
-  for (const char *name : {"cuda:", "cuda::0", "cuda:0:0", "cuda:-1", "cuda:0.0", "cuda_0", "cuda:x"}) {
+  for (const char *name :
+       {"cuda:", "cuda::0", "cuda:0:0", "cuda:-1", "cuda:0.0", "cuda_0", "cuda:x"}) {
     EXPECT_CONTAINS(on(name), "'"s + name + "' is not a device");
   }
 }
@@ -302,9 +303,9 @@ TEST(Tolerance, Utf16CharactersMayStraddleTheReadersBuffer) {
 }
 
 TEST(Tolerance, OtherEncodingsAreToldToBeSavedAsUtf8) {
-  for (const std::string &form :
-       {Utf16(kPlain, false).substr(2), Utf16(kPlain, true).substr(2),
-        Utf16(Fixture("version1.json"), false).substr(2), Replace(kPlain, "4096", "4\xa0"s + "096")}) {
+  for (const std::string &form : {Utf16(kPlain, false).substr(2), Utf16(kPlain, true).substr(2),
+                                  Utf16(Fixture("version1.json"), false).substr(2),
+                                  Replace(kPlain, "4096", "4\xa0"s + "096")}) {
     EXPECT_CONTAINS(Error(form), "as UTF-8");
   }
 }
