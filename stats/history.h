@@ -24,4 +24,6 @@ void history_add(history *log, weir_event event);
 
 void history_copy(const history *log, weir_snapshot *snapshot);
 
+typedef history history_t;
+
 #endif

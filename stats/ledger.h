@@ -107,4 +107,8 @@ void ledger_reset_peaks(ledger *book);
 void ledger_reset_accumulated(ledger *book);
 void ledger_read(const ledger *book, weir_stats *out);
 
+typedef ledger ledger_t;
+typedef tally tally_t;
+typedef size_kind size_kind_t;
+
 #endif

@@ -14,4 +14,6 @@ typedef struct prometheus_row {
 /* The rows may come in any order. The caller frees `*out` with free. */
 weir_status prometheus_render(const prometheus_row *rows, size_t count, char **out);
 
+typedef prometheus_row prometheus_row_t;
+
 #endif

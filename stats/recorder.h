@@ -66,4 +66,8 @@ weir_status recorder_close(recorder *trace);
  * may have interrupted the recorder, so it gives up if the locks are not free within 0.2 s. */
 void recorder_close_at_exit(recorder *trace);
 
+typedef recorder recorder_t;
+typedef recorder_row recorder_row_t;
+typedef recorder_op recorder_op_t;
+
 #endif

@@ -19,4 +19,6 @@ void *tag_context(const tag *label);
 /* Where a tag's text ends in a file. A very long one is cut, so that it can be read back. */
 const char *tag_written_end(const char *text);
 
+typedef tag tag_t;
+
 #endif

@@ -2,10 +2,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "weir/backend.h"
+#include "allocator/base/status.h"
 
 /* Fixed room, so that reporting a lack of memory needs none. */
-static _Thread_local char last_error[768];
+static _Thread_local char last_error[ERROR_MESSAGE_SIZE];
 
 const char *weir_version(void) { return WEIR_VERSION; }
 
@@ -19,6 +19,17 @@ weir_status weir_fail(weir_status status, const char *format, ...) {
   va_end(arguments);
   snprintf(last_error, sizeof last_error, "%s", length < 0 ? weir_status_name(status) : message);
   return status;
+}
+
+saved_error_t error_save(weir_status status) {
+  saved_error_t error = {.status = status};
+  memcpy(error.message, last_error, sizeof error.message);
+  return error;
+}
+
+weir_status error_restore(const saved_error_t *error) {
+  memcpy(last_error, error->message, sizeof last_error);
+  return error->status;
 }
 
 const char *weir_status_name(weir_status status) {

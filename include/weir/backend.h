@@ -14,17 +14,23 @@
 extern "C" {
 #endif
 
-/* weir zeroes the two structs below before a back end fills them. They may grow. */
+/* Before a back end fills one of the two structs below, weir zeroes it and sets `struct_size`. They
+ * may grow, so write a field that follows `struct_size` only if it lies within that size, which is
+ * 0 under weir 0.1. */
 
 typedef struct weir_device_traits {
   char name[128];
   size_t capacity;
-  size_t alignment;          /* of what `allocate` gives: a power of two, at least 64 */
-  size_t granularity;        /* of chunks: a power of two, or 0 without virtual memory */
-  bool host_memory;          /* the CPU uses it directly, so stream order does not protect it */
+  size_t alignment;   /* of what `allocate` gives: a power of two, at least 64 */
+  size_t granularity; /* of chunks: a power of two, or 0 without virtual memory */
+  bool host_memory;   /* the CPU uses it directly, so stream order does not protect it */
+  uint32_t struct_size;
   size_t largest_allocation; /* that `allocate` can give; 0 if only the capacity limits it */
-  bool demand_paged;         /* a chunk is the pages first touched at its one address: no views */
+  bool demand_paged;         /* a chunk is the pages first touched at its one address: no aliases */
 } weir_device_traits;
+
+#define WEIR_DEVICE_TRAITS_INIT \
+  { "", 0, 0, 0, false, sizeof(weir_device_traits), 0, false }
 
 typedef struct weir_stream_traits {
   uint64_t capture;  /* while `capturing`: the same for all streams of one capture */
@@ -32,7 +38,11 @@ typedef struct weir_stream_traits {
   bool thread_bound; /* names a different stream on each thread; the null stream waits for it */
   bool capturing;
   bool barred; /* using it now would invalidate another stream's capture */
+  uint32_t struct_size;
 } weir_stream_traits;
+
+#define WEIR_STREAM_TRAITS_INIT \
+  { 0, false, false, false, false, sizeof(weir_stream_traits) }
 
 enum { WEIR_CHUNK_RDMA = 1 };
 
@@ -111,6 +121,10 @@ typedef struct weir_backend {
    * starts. The handle may be a segment's, or one for this block alone. */
   weir_status (*buffer)(void *context, int device, void *block, size_t size, void **handle,
                         size_t *offset);
+
+  /* Optional. Whether `device_synchronize` does not wait for this stream, such as one of another
+   * CUDA context. Events must work on it all the same. Asked once, under a device's lock. */
+  weir_status (*stream_is_foreign)(void *context, int device, void *stream, bool *out);
 } weir_backend;
 
 /* Adds a device type that the allocator does not have yet, or replaces WEIR_OPENCL before its first

@@ -161,7 +161,9 @@ class Faults : public Weir {
       Graphs();
       Debugging();
       TRY(weir_empty_cache(gpu));
-      EXPECT_TRUE(Reserved() == 0 || sticky);
+      // A block whose free could not note its graph is never reused.
+      const bool quarantined = Injected() && Stats().active.all.current == 1;
+      EXPECT_TRUE(Reserved() == 0 || sticky || quarantined);
       Get(kKiB, attached_);
     } catch (const Lost &) {
     }

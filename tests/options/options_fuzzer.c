@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "allocator/options.h"
+#include "allocator/options/options.h"
 
 enum { TEXT_MAX = 5 * WEIR_PATH_MAX };
 

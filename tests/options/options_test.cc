@@ -10,7 +10,7 @@
 #include "tests/support/holds.h"
 
 extern "C" {
-#include "allocator/options.h"
+#include "allocator/options/options.h"
 }
 
 namespace {

@@ -18,7 +18,7 @@
   /* copy.c */                                                                       \
   X(copy) X(fill)                                                                    \
   /* streams.c */                                                                    \
-  X(stream_create) X(stream_destroy)                                                 \
+  X(stream_create) X(stream_destroy) X(stream_is_foreign)                            \
   X(stream_describe) X(stream_id) X(stream_query) X(stream_wait)                     \
   X(stream_synchronize) X(stream_device) X(device_synchronize) X(capture_watch)      \
   X(event_create) X(event_record) X(event_query) X(event_destroy) X(event_synchronize)

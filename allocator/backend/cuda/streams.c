@@ -3,6 +3,7 @@
 
 #include "allocator/backend/cuda/context.h"
 #include "allocator/backend/cuda/entries.h"
+#include "allocator/base/status.h"
 
 static bool is_legacy(CUstream stream) { return !stream || stream == CU_STREAM_LEGACY; }
 
@@ -96,6 +97,15 @@ weir_status cuda_stream_device(void *context, void *stream, int *device) {
   return status ? status : cuda_leave(cuda, &scope, cuda_current(cuda, device));
 }
 
+weir_status cuda_stream_is_foreign(void *context, int device, void *stream, bool *out) {
+  cuda_state *cuda = context;
+  CUcontext primary = NULL, owner = NULL;
+  TRY(cuda_primary(cuda, device, &primary));
+  TRY(CUDA_CALL(&cuda->driver, StreamGetCtx, stream, &owner));
+  *out = owner != primary;
+  return WEIR_OK;
+}
+
 /* ---- Events ---- */
 
 weir_status cuda_event_create(void *context, int device, void **out) {
@@ -109,8 +119,43 @@ weir_status cuda_event_create(void *context, int device, void **out) {
   return cuda_leave(cuda, &scope, status);
 }
 
+/* Gives an event of the stream's own context, recorded on it. */
+static weir_status record_in_own_context(cuda_state *cuda, CUstream stream, CUevent *out) {
+  const cuda_driver *driver = &cuda->driver;
+  CUcontext owner = NULL;
+  cuda_scope scope;
+  TRY(CUDA_CALL(driver, StreamGetCtx, stream, &owner));
+  TRY(cuda_enter_context(cuda, owner, CUDA_RELAXED, &scope));
+  weir_status status = CUDA_CALL(driver, EventCreate, out, CU_EVENT_DISABLE_TIMING);
+  if (!status) status = CUDA_CALL(driver, EventRecord, *out, stream);
+  return cuda_leave(cuda, &scope, status);
+}
+
+/* An event can be recorded only in its own context, but waited for in any. So one of ours follows
+ * another context's stream by way of a stream that waits for it. Nothing of that context is kept,
+ * since its owner may destroy it. */
+static weir_status relay(cuda_state *cuda, int device, CUevent event, CUstream foreign) {
+  const cuda_driver *driver = &cuda->driver;
+  CUevent theirs = NULL;
+  CUstream waiter = NULL;
+  cuda_scope scope;
+  TRY(cuda_enter(cuda, device, CUDA_RELAXED, &scope));
+  weir_status status = record_in_own_context(cuda, foreign, &theirs);
+  if (!status) status = CUDA_CALL(driver, StreamCreate, &waiter, CU_STREAM_NON_BLOCKING);
+  if (!status) status = CUDA_CALL(driver, StreamWaitEvent, waiter, theirs, 0);
+  if (!status) status = CUDA_CALL(driver, EventRecord, event, waiter);
+  if (waiter) INSIST(driver->StreamDestroy(waiter));
+  if (theirs) INSIST(driver->EventDestroy(theirs));
+  return cuda_leave(cuda, &scope, status);
+}
+
 weir_status cuda_event_record(void *context, int device, void *event, void *stream) {
-  CUDA_RETURN_CALL(context, device, CUDA_KEEP_MODE, EventRecord, event, stream);
+  cuda_state *cuda = context;
+  cuda_scope scope;
+  TRY(cuda_enter(cuda, device, CUDA_KEEP_MODE, &scope));
+  CUresult result = cuda->driver.EventRecord(event, stream);
+  weir_status status = cuda_leave(cuda, &scope, cuda_check(&cuda->driver, "cuEventRecord", result));
+  return result == CUDA_ERROR_INVALID_HANDLE ? relay(cuda, device, event, stream) : status;
 }
 
 weir_status cuda_event_query(void *context, int device, void *event, bool *finished) {

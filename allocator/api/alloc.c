@@ -1,0 +1,189 @@
+/* Allocation: the warm path, and the general one behind it. */
+#include "allocator/api/snapshot.h"
+#include "allocator/cache/free.h"
+#include "allocator/cache/observe.h"
+#include "allocator/cache/pool.h"
+#include "allocator/cache/uses.h"
+#include "allocator/device/debug.h"
+#include "allocator/device/lookup.h"
+#include "allocator/policy/miss.h"
+#include "allocator/stream/captures.h"
+#include "allocator/stream/registry.h"
+#include "allocator/stream/routes.h"
+
+#define LARGEST_ALIGNMENT GIB
+
+/* ---- The general path ---- */
+
+/* What the caller asked for. A null `pool` leaves the choice to routes. */
+typedef struct order {
+  weir_device *device;
+  weir_pool *pool;
+  size_t size, alignment;
+  void *stream;
+  bool guarded;
+} order_t;
+
+static weir_status check_order(const order_t *order) {
+  size_t alignment = order->alignment;
+  if (alignment & (alignment - 1) || alignment > LARGEST_ALIGNMENT) {
+    return FAIL(WEIR_ERROR_BAD_ALIGNMENT, "alignment %zu is not a power of two up to 1 GiB",
+                alignment);
+  }
+  if (order->size > (size_t)INT64_MAX - 2 * LARGEST_ALIGNMENT) {
+    return FAIL(WEIR_ERROR_SIZE_OVERFLOW, "a block of %zu bytes overflows; is it negative?",
+                order->size);
+  }
+  return WEIR_OK;
+}
+
+static weir_status choose_pool(order_t *order, const stream_ref_t *ref) {
+  cache_t *cache = &order->device->cache;
+  if (!order->pool) order->pool = routes_find_pool(&cache->streams, order->stream, ref);
+  if (ref->capturing) TRY(pool_for_capture(cache, ref, &order->pool));
+  if (!order->pool) order->pool = &cache->default_pool;
+  if (order->pool->options.unsplit && order->alignment > UNIT) {
+    return FAIL(WEIR_ERROR_BAD_ALIGNMENT, "an unsplit pool has only its segments' alignment");
+  }
+  return WEIR_OK;
+}
+
+static weir_status find_block(const order_t *order, stream_t *owner, block_t **out) {
+  request_t request = {.requested = order->size, .alignment = MAX(order->alignment, UNIT)};
+  request.size = round_up(order->size + (order->guarded ? GUARD_SIZE : 0), UNIT);
+  request.padded_size = request.size + request.alignment - UNIT;
+  request.arena = &order->pool->arenas[kind_of(request.size)];
+  if (!(request.list = free_list_of(owner, request.arena))) return no_host_memory();
+  order->pool->refs++;
+  weir_status status = miss_serve(order->device, &request, out);
+  order->pool->refs--;
+  if (!status) block_make_live(&request.arena->heap->blocks, request.list, *out, order->size);
+  return status;
+}
+
+static weir_status allocate_locked(order_t *order, const stream_ref_t *ref, void **out) {
+  TRY(choose_pool(order, ref));
+  unsigned reasons = driver_slow_reasons(&order->device->driver);
+  order->guarded = reasons & SLOW_DEBUG && !ref->capturing && !pool_is_frozen(order->pool);
+  tag_t *label = reasons & (SLOW_HISTORY | SLOW_TRACE | SLOW_DEBUG) ? tag_current() : NULL;
+  block_extra_t *extra = label ? block_extra_create(label) : NULL;
+  if (label && !extra) return no_host_memory();
+
+  block_t *block = NULL;
+  weir_status status = find_block(order, ref->stream, &block);
+  if (status) {
+    block_extra_destroy(extra);
+    return status;
+  }
+  block->extra = extra;
+  if (order->guarded) block->flags |= BLOCK_GUARDED;
+  if (extra || order->guarded || pool_is_private(order->pool) ||
+      ref->stream->mode != STREAM_ATTACHED) {
+    block->flags |= BLOCK_SLOW_FREE;
+  }
+  BOOK(block->list->arena, ledger_alloc, block->list->kind, (int64_t)block_size(block),
+       (int64_t)order->size);
+  observe_block(WEIR_EVENT_ALLOC, block, ref->stream);
+  *out = as_pointer(block->address);
+  return WEIR_OK;
+}
+
+/* What is left to do for a block that the caller has yet to see, with no lock held. */
+static weir_status hand_over(const order_t *order, void **out) {
+  weir_device *device = order->device;
+  lookup_set_hint(device, *out);
+  weir_status status = WEIR_OK;
+  if (driver_slow_reasons(&device->driver) & SLOW_UNORDERED) {
+    status = weir_record_stream(device, *out, order->stream);
+  }
+  if (!status && order->guarded)
+    status = debug_write_guard(device, order->stream, *out, order->size);
+  if (!status) return WEIR_OK;
+  saved_error_t error = error_save(status);
+  lock_acquire(&device->driver.lock);
+  (void)free_block(*block_table_find(&device->cache.heap.blocks, (uintptr_t)*out));
+  device_leave(device, WEIR_OK);
+  *out = NULL;
+  return error_restore(&error);
+}
+
+static NOINLINE weir_status allocate(order_t order, void **out) {
+  weir_device *device = order.device;
+  streams_t *streams = &device->cache.streams;
+  *out = NULL;
+  TRY(check_order(&order));
+  if (!order.size) return WEIR_OK;
+  if (driver_is_lost(&device->driver)) return driver_ready(&device->driver);
+
+  TRY(device_enter_started(device));
+  if (atomic_load(&streams->detected_captures)) captures_refresh(streams);
+  cache_collect_streams(&device->cache);
+  stream_ref_t ref = {0};
+  weir_status status = stream_ref_owner(streams, order.stream, &ref);
+  if (!status) status = allocate_locked(&order, &ref, out);
+  stream_ref_drop(&ref);
+  device_leave(device, status);
+  if (status == WEIR_ERROR_OUT_OF_MEMORY) snapshot_dump_at_oom(device->info.allocator);
+  return status ? status : hand_over(&order, out);
+}
+
+/* ---- The warm path ---- */
+
+WARM void *hand_out(heap_t *heap, free_list_t *list, block_t *block, size_t size, bool plain) {
+  uint32_t units = units_of(size);
+  block_t *taken = free_list_take(&heap->blocks, block, units, plain);
+  block_make_live(&heap->blocks, list, taken, size);
+  ledger_alloc(&heap->stats, kind_of(size), (int64_t)(units * UNIT), (int64_t)size);
+  return as_pointer(taken->address);
+}
+
+static NOINLINE void *hand_out_plain(heap_t *heap, free_list_t *list, block_t *block, size_t size) {
+  return hand_out(heap, list, block, size, true);
+}
+
+/* Null if the request needs more than a look at its stream's free blocks and the shared ones. */
+WARM void *take_warm(weir_device *device, size_t size, void *handle) {
+  cache_t *cache = &device->cache;
+  if (UNLIKELY(driver_slow_reasons(&device->driver))) return NULL;
+  const stream_t *owner = stream_attached(&cache->streams, handle);
+  free_list_t *list = LIKELY(owner) ? owner->default_lists[kind_of(size)] : NULL;
+  if (UNLIKELY(!list || !cache->heap.blocks.spare)) return NULL;
+  block_t *block = bins_find(&list->bins, units_of(size), OWN_CLASS_LOOKS);
+  if (UNLIKELY(!block))
+    block = bins_find(&list->arena->shared.bins, units_of(size), OWN_CLASS_LOOKS);
+  if (UNLIKELY(!block)) return NULL;
+  if (UNLIKELY(cache->pending) && miss_should_look_around(cache, block, size)) return NULL;
+  if (UNLIKELY(block->flags)) return hand_out_plain(&cache->heap, list, block, size);
+  return hand_out(&cache->heap, list, block, size, false);
+}
+
+weir_status weir_alloc(weir_device *device, size_t size, void *stream, void **out) {
+  REQUIRE(out);
+  if (UNLIKELY(!device)) {
+    *out = NULL;
+    return FAIL(WEIR_ERROR_BAD_DEVICE, "the device is null");
+  }
+  if (LIKELY(size - 1 < LONGEST_RANGE)) {
+    lock_acquire(&device->driver.lock);
+    void *taken = *out = take_warm(device, size, stream);
+    lock_release(&device->driver.lock);
+    if (LIKELY(taken)) return WEIR_OK;
+  }
+  return allocate((order_t){.device = device, .size = size, .stream = stream}, out);
+}
+
+weir_status weir_alloc_aligned(weir_device *device, size_t size, size_t alignment, void *stream,
+                               void **out) {
+  REQUIRE(out);
+  if (!device || (alignment <= UNIT && !(alignment & (alignment - 1)))) {
+    return weir_alloc(device, size, stream, out);
+  }
+  return allocate((order_t){device, NULL, size, alignment, stream, false}, out);
+}
+
+weir_status weir_pool_alloc(weir_pool *pool, size_t size, size_t alignment, void *stream,
+                            void **out) {
+  if (out) *out = NULL;
+  REQUIRE(pool && out);
+  return allocate((order_t){pool_device(pool), pool, size, alignment, stream, false}, out);
+}

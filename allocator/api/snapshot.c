@@ -1,0 +1,119 @@
+#include "allocator/api/snapshot.h"
+
+#include "allocator/cache/pool.h"
+#include "allocator/device/device.h"
+
+static bool is_shown(const block_t *block) {
+  return block_is_active(block) || block->state == BLOCK_FREE;
+}
+
+static void add_block(weir_snapshot *snapshot, const block_t *block) {
+  weir_snapshot_block copy = {.address = block->address,
+                              .size = block_size(block),
+                              .state = WEIR_BLOCK_FREE,
+                              .stream = block->list->owner ? block->list->owner->handle : NULL};
+  tag_t *label = NULL;
+  if (block_is_active(block)) {
+    copy.state = block->state == BLOCK_LIVE ? WEIR_BLOCK_LIVE : WEIR_BLOCK_PENDING;
+    copy.requested = block->requested;
+    if (block->extra) label = block->extra->label;
+  }
+  snapshot_add_block(snapshot, copy, label);
+}
+
+/* To a snapshot, a segment is a run of blocks that are shown. */
+static void begin_run(weir_snapshot *snapshot, const block_t *first) {
+  const weir_pool *pool = block_pool(first);
+  const weir_device_info *info = &pool_device(pool)->info;
+  snapshot_add_segment(snapshot, (weir_snapshot_segment){
+                                     .device_type = info->type,
+                                     .device_index = info->index,
+                                     .pool_id = pool->id,
+                                     .address = first->address,
+                                     .small = first->list->kind == KIND_SMALL,
+                                     .is_virtual = !(first->flags & BLOCK_PLAIN),
+                                 });
+}
+
+static void add_segment(weir_snapshot *snapshot, const segment_t *segment) {
+  for (const block_t *block = segment->first.right; block != &segment->last; block = block->right) {
+    if (!is_shown(block)) continue;
+    if (!is_shown(block->left)) begin_run(snapshot, block);
+    add_block(snapshot, block);
+  }
+}
+
+static void add_pool(weir_snapshot *snapshot, const weir_pool *pool, unsigned parts) {
+  if (parts & WEIR_SNAPSHOT_POOLS && pool_is_private(pool)) {
+    weir_stats stats;
+    ledger_read(&pool->stats, &stats);
+    const weir_device_info *info = &pool_device(pool)->info;
+    snapshot_add_pool(snapshot,
+                      (weir_snapshot_pool){info->type, info->index, pool->id, pool->name, &stats});
+  }
+  if (!(parts & WEIR_SNAPSHOT_BLOCKS)) return;
+  for (const arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
+    for (const segment_t *segment = arena->segments; segment; segment = segment->next) {
+      add_segment(snapshot, segment);
+    }
+  }
+  /* A stitched block is shown where its caller sees it, and its parts not at all. */
+  for (const alias_t *alias = pool->aliases; alias; alias = alias->next) {
+    if (!alias->block) continue;
+    begin_run(snapshot, alias->block);
+    add_block(snapshot, alias->block);
+  }
+}
+
+weir_status weir_snapshot_take(weir_allocator *allocator, unsigned parts, weir_snapshot **out) {
+  REQUIRE(allocator && out && !(parts & ~(unsigned)WEIR_SNAPSHOT_ALL));
+  weir_snapshot *snapshot = snapshot_create();
+  for (weir_device *device = allocator->devices; device; device = device->next) {
+    if (device_enter(device)) continue;
+    for (const weir_pool *pool = &device->cache.default_pool; pool; pool = pool->next) {
+      add_pool(snapshot, pool, parts);
+    }
+    if (parts & WEIR_SNAPSHOT_HISTORY) history_copy(&device->driver.history, snapshot);
+    device_leave(device, WEIR_OK);
+  }
+  return snapshot_finish(snapshot, out);
+}
+
+weir_status weir_pool_save(weir_pool *pool, weir_snapshot **out) {
+  REQUIRE(pool && out);
+  TRY(device_enter(pool_device(pool)));
+  weir_snapshot *snapshot = snapshot_create();
+  add_pool(snapshot, pool, WEIR_SNAPSHOT_POOLS | WEIR_SNAPSHOT_BLOCKS);
+  device_leave(pool_device(pool), WEIR_OK);
+  return snapshot_finish(snapshot, out);
+}
+
+static weir_status dump(weir_allocator *allocator, const char *pattern) {
+  char path[WEIR_PATH_MAX];
+  TRY(recorder_expand_path(pattern, path));
+  const char *suffix = strrchr(path, '.');
+  bool pickle = suffix && (!strcmp(suffix, ".pickle") || !strcmp(suffix, ".pkl"));
+  weir_snapshot *snapshot = NULL;
+  TRY(weir_snapshot_take(allocator, WEIR_SNAPSHOT_ALL, &snapshot));
+  weir_status status =
+      weir_snapshot_write(snapshot, pickle ? WEIR_FORMAT_PYTORCH : WEIR_FORMAT_JSON, path);
+  weir_snapshot_destroy(snapshot);
+  return status;
+}
+
+void snapshot_dump_at_oom(weir_allocator *allocator) {
+  char pattern[WEIR_PATH_MAX];
+  lock_acquire(&allocator->lock);
+  memcpy(pattern, allocator->options.oom_snapshot_file, sizeof pattern);
+  lock_release(&allocator->lock);
+  /* When several threads run out together, one writer is enough. */
+  if (!*pattern || atomic_exchange(&allocator->dumping, true)) return;
+  saved_error_t error = error_save(WEIR_ERROR_OUT_OF_MEMORY);
+  if (dump(allocator, pattern)) {
+    weir_fail(error.status, "%s The snapshot was not written: %s", error.message,
+              weir_last_error());
+  } else {
+    error_restore(&error);
+  }
+  atomic_store(&allocator->dumping, false);
+}

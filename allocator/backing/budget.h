@@ -1,0 +1,21 @@
+/* How much more memory the limits, and what is known of the driver, allow. These need the lock
+ * alone. */
+#ifndef ALLOCATOR_BACKING_BUDGET_H
+#define ALLOCATOR_BACKING_BUDGET_H
+
+#include "allocator/backing/backing.h"
+#include "allocator/heap/placement.h"
+
+size_t budget_room_in_pool(const weir_pool *pool);
+size_t budget_room_on_device(const backing_t *backing);
+
+/* The tighter of the two. */
+budget_t budget_of(const backing_t *backing, const weir_pool *pool);
+
+/* Asks the driver how much is free, since other users come and go. Lets go of the lock. */
+void budget_measure(backing_t *backing);
+
+/* Passes on the status of a call for more memory, and learns from it if the device is full. */
+weir_status budget_note(backing_t *backing, weir_status status);
+
+#endif

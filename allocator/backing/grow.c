@@ -1,0 +1,316 @@
+#include "allocator/backing/grow.h"
+
+#include "allocator/backing/alias.h"
+#include "allocator/backing/budget.h"
+#include "allocator/backing/callbacks.h"
+#include "allocator/backing/release.h"
+#include "allocator/base/log.h"
+#include "allocator/cache/observe.h"
+#include "allocator/cache/stitch.h"
+#include "allocator/heap/free_list.h"
+#include "allocator/heap/runs.h"
+#include "allocator/heap/segment.h"
+
+/* Other threads use up spare records while the lock is let go, so a new segment sets its own aside.
+ */
+static block_t *set_record_aside(heap_t *heap) {
+  return block_table_reserve(&heap->blocks, 1) ? block_table_take(&heap->blocks) : NULL;
+}
+
+static void book_chunk(const chunk_t *chunk) {
+  chunk->arena->footprint += chunk->footprint;
+  BOOK(chunk->arena, ledger_reserve, arena_kind(chunk->arena), (int64_t)chunk->footprint);
+}
+
+/* ---- Plain segments ---- */
+
+/* With the lock let go. */
+static weir_status allocate_segment(backing_t *backing, const request_t *request, chunk_t *chunk) {
+  const weir_pool_options *options = &request->arena->pool->options;
+  void *base = NULL;
+  if (options->segment_alloc) {
+    TRY(driver_ready(backing->driver));
+    base = options->segment_alloc(options->user, chunk->footprint, request->list->owner->handle);
+    if (!base) return FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the pool's segment_alloc gave null");
+  } else {
+    TRY(DRIVER_CALL(backing->driver, allocate, chunk->footprint, &base));
+  }
+  chunk->handle = (uintptr_t)base;
+  chunk->address = round_up(chunk->handle, UNIT);
+  chunk->size = round_down(chunk->handle + chunk->footprint, UNIT) - chunk->address;
+  callbacks_announce(backing, chunk, chunk->address, true);
+  return WEIR_OK;
+}
+
+static weir_status add_plain_segment(backing_t *backing, const request_t *request, size_t size) {
+  arena_t *arena = request->arena;
+  heap_t *heap = arena->heap;
+  segment_t *segment = malloc(sizeof *segment);
+  chunk_t *chunk = malloc(sizeof *chunk);
+  block_t *record =
+      segment && chunk && ARRAY_RESERVE(heap->chunks, 1) ? set_record_aside(heap) : NULL;
+  weir_status status = record ? WEIR_OK : no_host_memory();
+  if (record) {
+    *chunk = (chunk_t){.footprint = size, .arena = arena, .segment = segment, .plain = true};
+    status = UNLOCKED(backing->driver, allocate_segment(backing, request, chunk));
+    block_table_give(&heap->blocks, record);
+  }
+  if (status) {
+    free(segment);
+    free(chunk);
+    return budget_note(backing, status);
+  }
+  if (chunk->address != chunk->handle) heap->geometry.unaligned_segments = true;
+  block_t *whole = segment_init(segment, arena, chunk->address, chunk->size, true);
+  chunk_insert(chunk);
+  book_chunk(chunk);
+  observe_range(arena->pool, WEIR_EVENT_SEGMENT_ALLOC, chunk->address, chunk->size);
+  free_list_put(&arena->shared, whole, 0);
+  return WEIR_OK;
+}
+
+static weir_status grow_plain(backing_t *backing, growth_t *growth) {
+  const request_t *request = growth->request;
+  (void)release_host_surplus(backing, request, request->padded_size);
+  budget_t budget = budget_of(backing, request->arena->pool);
+  size_t size = placement_segment_size(request, budget);
+  growth->shortfall = saturating_sub(size, budget.room);
+  return growth->shortfall ? WEIR_ERROR_OUT_OF_MEMORY : add_plain_segment(backing, request, size);
+}
+
+/* ---- Addresses ---- */
+
+/* With the lock let go. Settles for less, down to `least`, if address space is short. */
+static weir_status reserve(driver_t *driver, size_t *size, size_t least, void **out) {
+  for (;;) {
+    weir_status status = DRIVER_CALL(driver, reserve, *size, out);
+    if (status != WEIR_ERROR_OUT_OF_MEMORY) return status;
+    if (*size <= least) break;
+    *size = MAX(least, round_up(*size / 4, driver->traits.granularity));
+  }
+  return FAIL(WEIR_ERROR_DRIVER, "%s is out of address space: %s", driver->label,
+              weir_last_error());
+}
+
+static weir_status add_addresses(backing_t *backing, const request_t *request) {
+  heap_t *heap = request->arena->heap;
+  segment_t *segment = malloc(sizeof *segment);
+  block_t *record = segment ? set_record_aside(heap) : NULL;
+  size_t size = placement_reservation_size(request);
+  size_t least = round_up(request->padded_size, heap->geometry.granularity);
+  void *address = NULL;
+  weir_status status = record ? WEIR_OK : no_host_memory();
+  if (record) {
+    status = UNLOCKED(backing->driver, reserve(backing->driver, &size, least, &address));
+    block_table_give(&heap->blocks, record);
+  }
+  if (status) {
+    free(segment);
+    return status;
+  }
+  unmapped_add(request->arena,
+               segment_init(segment, request->arena, (uintptr_t)address, size, false));
+  return WEIR_OK;
+}
+
+/* ---- Chunks: a plan is carried out wholly or not at all ---- */
+
+typedef struct filling {
+  backing_t *backing;
+  arena_t *arena;
+  piece_t *pieces;
+  size_t count;
+  size_t created, mapped; /* how many pieces have memory, and a mapping */
+} filling_t;
+
+static void free_uncreated(const filling_t *job) {
+  for (size_t i = job->created; i < job->count; i++) free(job->pieces[i].chunk);
+}
+
+/* Takes all the host memory that the job needs, so that it cannot fail for lack of it halfway, and
+ * then its addresses. */
+static bool prepare(const filling_t *job, block_t *near) {
+  heap_t *heap = job->arena->heap;
+  bool ready =
+      ARRAY_RESERVE(heap->chunks, job->count) && block_table_reserve(&heap->blocks, job->count + 1);
+  for (size_t i = 0; ready && i < job->count; i++) {
+    ready = (job->pieces[i].chunk = malloc(sizeof(chunk_t))) != NULL;
+  }
+  if (!ready) free_uncreated(job);
+  for (piece_t *piece = job->pieces; ready && piece < job->pieces + job->count; piece++) {
+    near = piece->block = unmapped_claim(job->arena, block_seek(near, piece->address),
+                                         piece->address, piece->address + piece->size);
+    *piece->chunk = (chunk_t){.address = piece->address,
+                              .size = piece->size,
+                              .footprint = piece->size,
+                              .arena = job->arena};
+  }
+  return ready;
+}
+
+static weir_status create_chunks(filling_t *job, unsigned flags) {
+  for (driver_t *driver = job->backing->driver; job->created < job->count; job->created++) {
+    chunk_t *chunk = job->pieces[job->created].chunk;
+    TRY(budget_note(job->backing, DRIVER_CALL_UNLOCKED(driver, chunk_create, chunk->size, flags,
+                                                       &chunk->handle)));
+    book_chunk(chunk);
+  }
+  return WEIR_OK;
+}
+
+/* With the lock let go. */
+static weir_status map_chunks(filling_t *job) {
+  driver_t *driver = job->backing->driver;
+  const piece_t *pieces = job->pieces;
+  for (; job->mapped < job->count; job->mapped++) {
+    const chunk_t *chunk = pieces[job->mapped].chunk;
+    TRY(DRIVER_CALL(driver, map, as_pointer(chunk->address), chunk->size, chunk->handle));
+  }
+  for (size_t i = 0; i < job->count;) {
+    uintptr_t start = pieces[i].address, end = start;
+    while (i < job->count && pieces[i].address == end) end += pieces[i++].size;
+    TRY(DRIVER_CALL(driver, grant, as_pointer(start), end - start, job->backing->peers));
+  }
+  for (size_t i = 0; i < job->count; i++) {
+    callbacks_announce(job->backing, pieces[i].chunk, pieces[i].address, true);
+  }
+  return WEIR_OK;
+}
+
+static void commit(const filling_t *job) {
+  segment_t *segment = job->arena->segments;
+  while (!segment_holds(segment, job->pieces->address)) segment = segment->next;
+  for (const piece_t *piece = job->pieces; piece < job->pieces + job->count; piece++) {
+    piece->chunk->segment = segment;
+    chunk_insert(piece->chunk);
+    observe_range(job->arena->pool, WEIR_EVENT_SEGMENT_MAP, piece->address, piece->size);
+    free_list_put(&job->arena->shared, piece->block, 0);
+  }
+}
+
+/* The next sweep does the driver's part. */
+static void roll_back(const filling_t *job) {
+  free_uncreated(job);
+  for (size_t i = 0; i < job->count; i++) {
+    const piece_t *piece = &job->pieces[i];
+    if (i < job->mapped) {
+      chunk_queue_unmap(piece->chunk, piece->block, false);
+    } else {
+      unmapped_add(job->arena, piece->block);
+    }
+    if (i < job->created) chunk_queue_release(piece->chunk);
+  }
+}
+
+static weir_status fill(filling_t job, block_t *near, unsigned chunk_flags) {
+  if (!prepare(&job, near)) return no_host_memory();
+  weir_status status = create_chunks(&job, chunk_flags);
+  if (!status) status = UNLOCKED(job.backing->driver, map_chunks(&job));
+  (status ? roll_back : commit)(&job);
+  return status;
+}
+
+/* ---- Virtual memory ---- */
+
+/* Whether to take that much more memory without trying to stitch first. */
+static bool prefers_new_memory(const backing_t *backing, const request_t *request, size_t bytes,
+                               budget_t budget) {
+  const cache_t *cache = backing->cache;
+  size_t peak = MAX(cache->peak_allocated, ledger_held(&cache->heap.stats) + request->size);
+  double reserved = (double)(ledger_reserved(&cache->heap.stats) + bytes);
+  return bytes <= budget.room && (cache->settings.moves == WEIR_MOVES_PRESSURE ||
+                                  reserved <= (double)peak * (1 + backing->settings.slack));
+}
+
+/* Maps an alias if the free runs together are long enough. Sets `*missing` to what they lack. */
+static weir_status add_alias(backing_t *backing, growth_t *growth, size_t *missing) {
+  const request_t *request = growth->request;
+  chunk_choice_t choice = {0};
+  weir_status status = runs_choose(request, &choice) ? WEIR_OK : no_host_memory();
+  *missing = saturating_sub(request->padded_size, choice.free_bytes);
+  if (!status && !*missing) {
+    growth->aliases_left--;
+    /* If this fails there are other ways, and a lost device is noticed on the next. */
+    if (alias_create(backing, choice.chunks.items, choice.chunks.count)) growth->aliases_left = 0;
+  }
+  free(choice.chunks.items);
+  return status;
+}
+
+static weir_status grow_virtual(backing_t *backing, growth_t *growth, unsigned chunk_flags) {
+  const request_t *request = growth->request;
+  window_t window = placement_window(request);
+  if (!window.first) return add_addresses(backing, request);
+  budget_t budget = budget_of(backing, request->arena->pool);
+  size_t missing = window.unmapped;
+  if (growth->aliases_left && stitch_is_allowed(request) &&
+      !prefers_new_memory(backing, request, missing, budget)) {
+    TRY(add_alias(backing, growth, &missing));
+    if (!missing) return WEIR_OK;
+  }
+  if (backing->driver->traits.demand_paged && release_host_surplus(backing, request, missing)) {
+    return WEIR_OK;
+  }
+  plan_t plan = {0};
+  bool planned = placement_plan(request, window, MIN(missing, window.unmapped), budget, &plan);
+  growth->shortfall = planned ? saturating_sub(plan.bytes, budget.room) : 0;
+  weir_status status = growth->shortfall ? WEIR_ERROR_OUT_OF_MEMORY : WEIR_OK;
+  if (!planned) status = no_host_memory();
+  filling_t job = {backing, request->arena, plan.pieces.items, .count = plan.pieces.count};
+  if (!status) status = fill(job, window.first, chunk_flags);
+  if (!status) backing->virtual_works = true;
+  free(plan.pieces.items);
+  return status;
+}
+
+/* ---- Choosing between the two ---- */
+
+static weir_backing backing_kind(const backing_t *backing, const arena_t *arena) {
+  const weir_device_traits *traits = &backing->driver->traits;
+  if (arena->pool->options.backing != WEIR_BACKING_AUTO) return arena->pool->options.backing;
+  if (traits->host_memory && !traits->granularity) return WEIR_BACKING_PLAIN;
+  /* A chunk may be one huge page, all of which a single small block would make resident. With 16 of
+   * them that is lost in the noise. */
+  bool has_few_blocks = arena_kind(arena) == KIND_SMALL && arena->footprint < 32 * MIB;
+  return traits->demand_paged && has_few_blocks ? WEIR_BACKING_PLAIN : backing->settings.kind;
+}
+
+static void give_up(backing_t *backing, bool *broken, const char *feature) {
+  *broken = true;
+  lock_release(&backing->driver->lock);
+  log_message(WEIR_LOG_NOTE, "%s does without %s: %s", backing->driver->label, feature,
+              weir_last_error());
+  lock_acquire(&backing->driver->lock);
+}
+
+weir_status grow(backing_t *backing, growth_t *growth) {
+  assert(backing_is_mine(backing));
+  growth->shortfall = 0;
+  weir_backing kind = backing_kind(backing, growth->request->arena);
+  bool has_virtual = backing->driver->traits.granularity != 0;
+  if (kind == WEIR_BACKING_VIRTUAL && !has_virtual) {
+    return FAIL(WEIR_ERROR_UNSUPPORTED, "%s has no virtual memory management",
+                backing->driver->label);
+  }
+  bool may_fall_back = kind == WEIR_BACKING_AUTO;
+  if (kind == WEIR_BACKING_PLAIN || (may_fall_back && (!has_virtual || backing->virtual_broken))) {
+    return grow_plain(backing, growth);
+  }
+
+  bool rdma = backing->settings.rdma && !backing->rdma_broken;
+  weir_status status = grow_virtual(backing, growth, rdma ? WEIR_CHUNK_RDMA : 0);
+  if (status && !growth->shortfall) {
+    saved_error_t error = error_save(status);
+    (void)release_sweep(backing); /* what was rolled back */
+    error_restore(&error);
+  }
+  if (status != WEIR_ERROR_DRIVER && status != WEIR_ERROR_UNSUPPORTED) return status;
+  /* What has never worked is given up for good. What has may only have had a bad moment. */
+  if (rdma && !backing->virtual_works) {
+    give_up(backing, &backing->rdma_broken, "RDMA-capable memory");
+    return WEIR_OK;
+  }
+  if (!may_fall_back) return status;
+  if (!backing->virtual_works) give_up(backing, &backing->virtual_broken, "virtual backing");
+  return grow_plain(backing, growth);
+}

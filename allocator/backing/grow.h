@@ -1,0 +1,18 @@
+/* Taking memory from the driver. */
+#ifndef ALLOCATOR_BACKING_GROW_H
+#define ALLOCATOR_BACKING_GROW_H
+
+#include "allocator/backing/backing.h"
+#include "allocator/heap/fit.h"
+
+typedef struct growth {
+  const request_t *request;
+  int aliases_left; /* that it may yet map */
+  size_t shortfall; /* of room, if that is why it failed; 0 if the driver refused */
+} growth_t;
+
+/* Takes one step towards room for the request: more addresses, more memory, or an alias. Success
+ * means that something has changed, and that it is worth looking again. */
+weir_status grow(backing_t *backing, growth_t *growth);
+
+#endif

@@ -1,0 +1,196 @@
+#include "allocator/backing/release.h"
+
+#include "allocator/backing/alias.h"
+#include "allocator/backing/callbacks.h"
+#include "allocator/cache/cross_stream.h"
+#include "allocator/cache/observe.h"
+#include "allocator/cache/pool.h"
+#include "allocator/heap/free_list.h"
+#include "allocator/heap/segment.h"
+
+/* ---- Driver calls, with the lock let go ---- */
+
+static weir_status unmap(backing_t *backing, const chunk_t *chunk, bool announced) {
+  if (announced) callbacks_announce(backing, chunk, chunk->address, false);
+  if (chunk->plain) return WEIR_OK;
+  return DRIVER_CALL(backing->driver, unmap, as_pointer(chunk->address), chunk->size);
+}
+
+static weir_status give_back(driver_t *driver, const chunk_t *chunk) {
+  const weir_pool_options *options = &chunk->arena->pool->options;
+  if (!chunk->plain) return DRIVER_CALL(driver, chunk_release, chunk->handle);
+  void *base = as_pointer(chunk->handle);
+  if (!options->segment_free) return DRIVER_CALL(driver, deallocate, base, chunk->footprint);
+  TRY(driver_ready(driver));
+  options->segment_free(options->user, base, chunk->footprint);
+  return WEIR_OK;
+}
+
+static weir_status unreserve(driver_t *driver, const segment_t *segment) {
+  return DRIVER_CALL(driver, unreserve, as_pointer(segment_start(segment)), segment_size(segment));
+}
+
+/* ---- Sweeping ---- */
+
+static weir_status unmap_next(backing_t *backing, heap_t *heap) {
+  block_t *block = heap->unmapping;
+  chunk_t *chunk = block->chunk;
+  bool announced = block->flags & BLOCK_ANNOUNCED;
+  block->flags &= (uint8_t)~BLOCK_ANNOUNCED;
+  TRY(UNLOCKED(backing->driver, unmap(backing, chunk, announced)));
+  heap->unmapping = block->next;
+  block->list->blocks_out--;
+  if (chunk->plain) {
+    segment_destroy(chunk->segment);
+  } else {
+    unmapped_add(chunk->arena, block);
+  }
+  return WEIR_OK;
+}
+
+static weir_status release_next(backing_t *backing, heap_t *heap) {
+  chunk_t *chunk = heap->releasing;
+  TRY(aliases_forget(backing, chunk));
+  TRY(UNLOCKED(backing->driver, give_back(backing->driver, chunk)));
+  heap->releasing = chunk->next_releasing;
+  chunk->arena->footprint -= chunk->footprint;
+  BOOK(chunk->arena, ledger_reserve, arena_kind(chunk->arena), -(int64_t)chunk->footprint);
+  free(chunk);
+  return WEIR_OK;
+}
+
+weir_status release_sweep(backing_t *backing) {
+  assert(backing_is_mine(backing));
+  cache_t *cache = backing->cache;
+  heap_t *heap = &cache->heap;
+  while ((heap->unmapping || heap->releasing) && !capture_is_open(&cache->streams)) {
+    TRY(heap->unmapping ? unmap_next(backing, heap) : release_next(backing, heap));
+  }
+  for (weir_pool *pool = &cache->default_pool; pool; pool = pool->next) {
+    TRY(aliases_sweep(backing, pool));
+  }
+  return WEIR_OK;
+}
+
+/* ---- Releasing ---- */
+
+/* Only a shared block is finished on every stream. */
+static weir_status queue_chunks(arena_t *arena, size_t bytes) {
+  size_t queued = 0;
+  for (block_t *block = free_list_first(&arena->shared, 0), *next; block && queued < bytes;
+       block = next) {
+    next = free_list_next(block);
+    uintptr_t start = block->address;
+    for (chunk_t *chunk; queued < bytes && (chunk = chunk_last_inside(block));) {
+      if (!block_table_reserve(&arena->heap->blocks, 2)) return no_host_memory();
+      block_t *claimed = free_list_claim(block, chunk->address, chunk_end(chunk));
+      observe_range(arena->pool, chunk->plain ? WEIR_EVENT_SEGMENT_FREE : WEIR_EVENT_SEGMENT_UNMAP,
+                    chunk->address, chunk->size);
+      chunk_remove(chunk);
+      chunk_queue_unmap(chunk, claimed, true);
+      chunk_queue_release(chunk);
+      queued += chunk->footprint;
+      if (claimed->address == start) break;
+    }
+  }
+  return WEIR_OK;
+}
+
+weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t bytes) {
+  assert(backing_is_mine(backing));
+  if (pool_is_frozen(arena->pool) || capture_is_open(&backing->cache->streams)) return WEIR_OK;
+  TRY(queue_chunks(arena, bytes));
+  return release_sweep(backing);
+}
+
+weir_status release_from_pool(backing_t *backing, weir_pool *pool, size_t bytes) {
+  size_t before = pool_footprint(pool);
+  TRY(release_from_arena(backing, &pool->arenas[KIND_LARGE], bytes));
+  size_t gone = before - pool_footprint(pool);
+  return release_from_arena(backing, &pool->arenas[KIND_SMALL], saturating_sub(bytes, gone));
+}
+
+weir_status release_addresses(backing_t *backing, weir_pool *pool) {
+  assert(backing_is_mine(backing));
+  for (arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
+    for (segment_t *segment = arena->segments, *next;
+         segment && !capture_is_open(&backing->cache->streams); segment = next) {
+      next = segment->next;
+      block_t *only = segment->first.right;
+      if (only->state != BLOCK_UNMAPPED || !block_fills_segment(only)) continue;
+      TRY(UNLOCKED(backing->driver, unreserve(backing->driver, segment)));
+      block_unlink(only);
+      segment_destroy(segment);
+    }
+  }
+  return WEIR_OK;
+}
+
+static bool is_empty(const weir_pool *pool) {
+  return !pool_footprint(pool) && !pool->aliases && !pool->arenas[KIND_SMALL].segments &&
+         !pool->arenas[KIND_LARGE].segments;
+}
+
+static bool is_abandoned(const weir_pool *pool) {
+  return pool->ownerless && !pool->refs && !pool_is_frozen(pool);
+}
+
+void release_ownerless_pools(backing_t *backing) {
+  assert(backing_is_mine(backing));
+  for (weir_pool *pool = backing->cache->default_pool.next, *next; pool; pool = next) {
+    if (is_abandoned(pool) && !is_empty(pool)) {
+      collect_pool(pool);
+      if (!release_from_pool(backing, pool, SIZE_MAX)) (void)release_addresses(backing, pool);
+    }
+    next = pool->next;
+    if (is_abandoned(pool) && is_empty(pool) && !pool->graphs.replays.refs) pool_destroy(pool);
+  }
+}
+
+/* Pages that are mapped on demand are cheap to get again, so they may exceed the peak of allocated
+ * bytes by an eighth. Pinning is slow, so other memory may double it. A surplus that is worth only
+ * a few calls is left alone. */
+bool release_host_surplus(backing_t *backing, const request_t *request, size_t growth) {
+  const weir_device_traits *traits = &backing->driver->traits;
+  if (!traits->host_memory) return false;
+  const ledger_t *stats = &backing->cache->heap.stats;
+  size_t reserved = ledger_reserved(stats);
+  size_t peak = MAX(backing->cache->peak_allocated, ledger_held(stats) + request->padded_size);
+  size_t surplus =
+      saturating_sub(reserved + growth, peak + (traits->demand_paged ? peak / 8 : peak));
+  if (surplus <= (traits->demand_paged ? 16 : 64) * MIB) return false;
+  collect_pool(request->arena->pool);
+  (void)release_from_pool(backing, request->arena->pool, surplus);
+  return ledger_reserved(stats) < reserved;
+}
+
+/* ---- Tearing down ---- */
+
+static void unmap_for_good(backing_t *backing, const chunk_t *chunk, bool announced) {
+  if (unmap(backing, chunk, announced)) (void)unmap(backing, chunk, false);
+}
+
+void release_everything(backing_t *backing) {
+  heap_t *heap = &backing->cache->heap;
+  weir_pool *pools = &backing->cache->default_pool;
+  for (weir_pool *pool = pools; pool; pool = pool->next) aliases_destroy(backing, pool);
+  for (const block_t *block = heap->unmapping; block; block = block->next) {
+    unmap_for_good(backing, block->chunk, block->flags & BLOCK_ANNOUNCED);
+  }
+  for (size_t i = 0; i < heap->chunks.count; i++) {
+    unmap_for_good(backing, heap->chunks.items[i], true);
+    chunk_queue_release(heap->chunks.items[i]);
+  }
+  for (chunk_t *chunk; (chunk = heap->releasing); free(chunk)) {
+    heap->releasing = chunk->next_releasing;
+    INSIST(give_back(backing->driver, chunk));
+  }
+  for (weir_pool *pool = pools; pool; pool = pool->next) {
+    for (arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
+      for (segment_t *segment; (segment = arena->segments); free(segment)) {
+        arena->segments = segment->next;
+        if (!segment->plain) INSIST(unreserve(backing->driver, segment));
+      }
+    }
+  }
+}

@@ -1,0 +1,29 @@
+/* Giving memory back to the driver. */
+#ifndef ALLOCATOR_BACKING_RELEASE_H
+#define ALLOCATOR_BACKING_RELEASE_H
+
+#include "allocator/backing/backing.h"
+#include "allocator/heap/fit.h"
+
+/* Drops the mappings that are no longer wanted, and gives back chunks that waited for that. What
+ * the driver refuses stays queued for the next sweep. */
+weir_status release_sweep(backing_t *backing);
+
+/* Both give back the chunks of shared free blocks until `bytes` have gone, or none is left. */
+weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t bytes);
+weir_status release_from_pool(backing_t *backing, weir_pool *pool, size_t bytes);
+
+/* Gives back the pool's reservations in which nothing is mapped. */
+weir_status release_addresses(backing_t *backing, weir_pool *pool);
+
+/* Gives back the finished memory of ownerless pools, and ends those that are empty. */
+void release_ownerless_pools(backing_t *backing);
+
+/* Host memory has no hard end that would prompt a release, so blocks that are too short pile up.
+ * This gives back what would be too much once `growth` is added, and says if any went. */
+bool release_host_surplus(backing_t *backing, const request_t *request, size_t growth);
+
+/* Gives back everything, in use or not. No lock is held, and no other thread is about. */
+void release_everything(backing_t *backing);
+
+#endif

@@ -1,0 +1,63 @@
+#include "allocator/cache/cache.h"
+
+#include "allocator/cache/cross_stream.h"
+#include "allocator/cache/pool.h"
+#include "allocator/cache/uses.h"
+#include "allocator/stream/events.h"
+#include "allocator/stream/registry.h"
+
+/* A collection looks at every cached block, so a program with a few fixed streams never has one. */
+enum { FEWEST_STREAMS_TO_COLLECT = 64 };
+
+bool cache_init(cache_t *cache, driver_t *driver, bool ordered,
+                atomic_uint_least64_t *last_pool_id) {
+  const weir_device_traits *traits = &driver->traits;
+  cache->driver = driver;
+  cache->pending_end = &cache->pending;
+  cache->collect_streams_at = FEWEST_STREAMS_TO_COLLECT;
+  cache->last_pool_id = last_pool_id;
+  cache->heap.geometry = (geometry_t){.capacity = traits->capacity,
+                                      .granularity = traits->granularity,
+                                      .largest_allocation = traits->largest_allocation,
+                                      .demand_paged = traits->demand_paged};
+  streams_init(&cache->streams, driver, ordered);
+  pool_init(&cache->default_pool, cache, 0);
+  return block_table_init(&cache->heap.blocks);
+}
+
+void cache_destroy(cache_t *cache) {
+  block_table_t *blocks = &cache->heap.blocks;
+  for (block_t *block = NULL; (block = block_table_next(blocks, block));) {
+    block_extra_destroy(block->extra);
+  }
+  for (block_t *block = cache->pending; block; block = block->next)
+    block_extra_destroy(block->extra);
+  while (cache->default_pool.next) pool_destroy(cache->default_pool.next);
+  pool_destroy(&cache->default_pool);
+  streams_destroy(&cache->streams);
+  block_table_destroy(blocks);
+  free(cache->heap.chunks.items);
+}
+
+static bool is_needed(stream_t *stream) {
+  if (stream->mode == STREAM_ATTACHED || stream->refs) return true;
+  for (const free_list_t *list = stream->lists; list; list = list->next_in_stream) {
+    if (list->blocks_out || !bins_are_empty(&list->bins)) return true;
+  }
+  /* Its work may be on an alias, or under handoff:all on other streams' blocks. */
+  return !stream_poll(stream, UINT64_MAX);
+}
+
+void cache_collect_streams(cache_t *cache) {
+  if (LIKELY(cache->streams.count < cache->collect_streams_at)) return;
+  collect_all(cache);
+  for (stream_t **link = &cache->streams.all; *link;) {
+    if (is_needed(*link)) {
+      link = &(*link)->next;
+      continue;
+    }
+    while ((*link)->lists) free_list_destroy((*link)->lists);
+    stream_destroy(link);
+  }
+  cache->collect_streams_at = MAX(FEWEST_STREAMS_TO_COLLECT, 2 * cache->streams.count);
+}

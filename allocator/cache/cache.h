@@ -1,0 +1,93 @@
+/* A device's cached memory: the heap's blocks, and the streams that may still be using them. This
+ * layer asks the driver about events, but never changes what is mapped. The device's lock is held
+ * throughout. */
+#ifndef ALLOCATOR_CACHE_CACHE_H
+#define ALLOCATOR_CACHE_CACHE_H
+
+#include "allocator/heap/heap.h"
+#include "allocator/stream/stream.h"
+
+enum { POOL_NAME_SIZE = 64 };
+
+typedef struct cache cache_t;
+
+/* What only some active blocks need. */
+typedef struct block_extra {
+  uint64_t free_epoch; /* if pending */
+  tag_t *label;
+  ARRAY_OF(stream_t *) uses;
+} block_extra_t;
+
+typedef struct alias_slot {
+  chunk_t *chunk; /* null where nothing is mapped */
+  size_t offset;
+  bool announced;
+} alias_slot_t;
+
+/* A second address range for chunks that are not neighbours at their primary addresses. What it
+ * maps changes only under the mapping mutex (see backing.h). */
+typedef struct alias {
+  struct alias *next; /* older */
+  uintptr_t address;
+  size_t size;
+  block_t *block;      /* the one stitched block in it, if any */
+  uint64_t free_epoch; /* at which the last one left */
+  uint64_t last_used;  /* by the count of scans */
+  bool usable;         /* for new blocks: every chunk is mapped */
+  bool doomed;         /* to be dropped once its work is finished */
+  size_t mapped, count;
+  alias_slot_t slots[];
+} alias_t;
+
+struct weir_pool {
+  cache_t *cache;
+  weir_pool *next;
+  uint64_t id; /* 0 for the default pool */
+  char name[POOL_NAME_SIZE];
+  weir_pool_options options;
+  bool ownerless; /* goes once it is empty */
+  size_t refs;    /* requests in progress */
+  graph_refs_t graphs;
+  alias_t *aliases;
+  ledger_t stats; /* unused in the default pool */
+  arena_t arenas[2];
+};
+
+struct cache {
+  /* What the warm path touches comes first. */
+  block_t *pending, **pending_end; /* oldest first */
+  int splits_until_look;           /* at pending blocks */
+  heap_t heap;
+  streams_t streams;
+
+  driver_t *driver;
+  struct {
+    weir_stream_wait stream_wait;
+    weir_moves moves;
+    weir_handoff handoff;
+    size_t pending_bound;
+  } settings;
+  size_t peak_allocated; /* unlike the stats', not for users to reset */
+  size_t collect_streams_at;
+  uint64_t scans;
+  atomic_uint_least64_t *last_pool_id; /* the allocator's */
+  weir_pool default_pool;              /* and the head of the list */
+};
+
+/* The cache starts zeroed. False if there is no host memory. */
+bool cache_init(cache_t *cache, driver_t *driver, bool ordered,
+                atomic_uint_least64_t *last_pool_id);
+
+/* Frees every record. The memory has gone back, and no other thread is about. */
+void cache_destroy(cache_t *cache);
+
+/* Frees the records of streams that are no longer needed, once there are many. Programs that make a
+ * stream for each task would otherwise pile them up. */
+void cache_collect_streams(cache_t *cache);
+
+static inline weir_pool *block_pool(const block_t *block) { return block->list->arena->pool; }
+static inline cache_t *arena_cache(const arena_t *arena) { return arena->pool->cache; }
+
+static inline alias_slot_t *alias_slots_end(alias_t *alias) { return alias->slots + alias->count; }
+
+#endif

@@ -1,0 +1,57 @@
+#include "allocator/cache/free.h"
+
+#include "allocator/cache/observe.h"
+#include "allocator/cache/pending.h"
+#include "allocator/cache/uses.h"
+#include "allocator/stream/events.h"
+#include "allocator/stream/registry.h"
+
+NOINLINE void free_any_to_list(cache_t *cache, block_t *block) {
+  free_to_list(cache, block, block->flags);
+}
+
+/* A block that is freed inside a capture may have been used in it, so the graph is one more user.
+ */
+static weir_status note_capture(block_t *block) {
+  stream_ref_t owner = stream_ref_at_free(block->list->owner);
+  weir_status status = owner.capturing ? block_add_use(block, &owner) : WEIR_OK;
+  stream_ref_drop(&owner);
+  return status;
+}
+
+static void quarantine(block_t *block) {
+  BOOK(block->list->arena, ledger_begin_free, block->list->kind, (int64_t)block_size(block));
+  block_extra_destroy(block->extra);
+  block->extra = NULL;
+  block->state = BLOCK_QUARANTINED;
+}
+
+static void free_at_once(block_t *block) {
+  arena_t *arena = block->list->arena;
+  observe_block(WEIR_EVENT_FREE_COMPLETED, block, block->list->owner);
+  block_extra_destroy(block->extra);
+  if (arena->pool_stats) {
+    ledger_free(arena->pool_stats, arena_kind(arena), (int64_t)block_size(block),
+                (int64_t)block->requested);
+  }
+  free_any_to_list(arena_cache(arena), block);
+}
+
+bool free_block(block_t *block) {
+  cache_t *cache = block_pool(block)->cache;
+  assert(block->state == BLOCK_LIVE && lock_is_mine(&cache->driver->lock));
+  stream_t *owner = block->list->owner;
+  bool users_are_known = note_capture(block) == WEIR_OK;
+  *block_table_find(&cache->heap.blocks, block->address) = block->next;
+  block->flags &= BLOCK_PLAIN | BLOCK_STITCHED;
+  observe_block(WEIR_EVENT_FREE_REQUESTED, block, owner);
+  if (!users_are_known) {
+    quarantine(block);
+  } else if (block_use_count(block)) {
+    pending_add(block);
+  } else {
+    free_at_once(block);
+  }
+  if (owner->mode != STREAM_ATTACHED) stream_record_event(owner);
+  return users_are_known;
+}

@@ -1,0 +1,59 @@
+#include "allocator/cache/uses.h"
+
+#include "allocator/cache/pool.h"
+#include "allocator/stream/captures.h"
+#include "allocator/stream/events.h"
+
+block_extra_t *block_extra_create(tag_t *label) {
+  block_extra_t *extra = calloc(1, sizeof *extra);
+  if (extra) extra->label = tag_retain(label);
+  return extra;
+}
+
+void block_extra_destroy(block_extra_t *extra) {
+  if (!extra) return;
+  for (size_t i = 0; i < extra->uses.count; i++) extra->uses.items[i]->refs--;
+  tag_release(extra->label);
+  free(extra->uses.items);
+  free(extra);
+}
+
+/* A block that outlives many streams and graphs, as weights do, must not remember them all. */
+static void drop_ended_uses(streams_t *streams, block_extra_t *extra) {
+  streams_next_round(streams);
+  size_t kept = 0;
+  for (size_t i = 0; i < extra->uses.count; i++) {
+    stream_t *stream = extra->uses.items[i];
+    bool can_end = stream->mode == STREAM_RETIRED || stream->mode == STREAM_GRAPH;
+    if (can_end && stream_poll(stream, UINT64_MAX)) {
+      stream->refs--;
+    } else {
+      extra->uses.items[kept++] = stream;
+    }
+  }
+  extra->uses.count = kept;
+}
+
+static weir_status add_use(block_t *block, stream_t *stream) {
+  if (!block->extra && !(block->extra = block_extra_create(NULL))) return no_host_memory();
+  block->flags |= BLOCK_SLOW_FREE;
+  block_extra_t *extra = block->extra;
+  for (size_t i = 0; i < extra->uses.count; i++) {
+    if (extra->uses.items[i] == stream) return WEIR_OK;
+  }
+  if (extra->uses.count == extra->uses.capacity) drop_ended_uses(stream->keeper, extra);
+  if (!ARRAY_APPEND(extra->uses, stream)) return no_host_memory();
+  stream->refs++;
+  return WEIR_OK;
+}
+
+weir_status block_add_use(block_t *block, const stream_ref_t *ref) {
+  weir_pool *pool = block_pool(block);
+  assert(block->state == BLOCK_LIVE && ref->stream->keeper == &pool->cache->streams);
+  if (ref->capturing && !capture_find_pool(&pool->cache->streams, ref, &pool->graphs)) {
+    weir_pool *graph_pool = NULL;
+    TRY(pool_for_capture(pool->cache, ref, &graph_pool));
+    if (graph_pool) TRY(add_use(block, &graph_pool->graphs.replays));
+  }
+  return ref->stream == block->list->owner ? WEIR_OK : add_use(block, ref->stream);
+}

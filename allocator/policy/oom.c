@@ -1,0 +1,62 @@
+#include "allocator/policy/oom.h"
+
+#include "allocator/backing/budget.h"
+#include "allocator/base/text.h"
+#include "allocator/cache/observe.h"
+#include "allocator/cache/pool.h"
+#include "allocator/device/device.h"
+#include "allocator/heap/free_list.h"
+
+static double in_mib(size_t bytes) { return (double)bytes / (double)MIB; }
+
+/* Whatever else stood in the way. */
+static void add_obstacles(text_buffer *message, const backing_t *backing,
+                          const request_t *request) {
+  const weir_pool *own = request->arena->pool;
+  size_t for_graphs = 0, largest_block = pool_device(own)->info.largest_block;
+  for (const weir_pool *pool = &backing->cache->default_pool; pool; pool = pool->next) {
+    if (pool_is_frozen(pool)) for_graphs += pool_footprint(pool);
+  }
+  if (for_graphs) {
+    text_append(message, " Of the reserved memory, %.2f MiB is held for graphs.",
+                in_mib(for_graphs));
+  }
+  if (backing->limit) {
+    text_append(message, " The device's limit is %.2f MiB.", in_mib(backing->limit));
+  }
+  if (own->options.limit) {
+    text_append(message, " The pool has reserved %.2f MiB of its limit of %.2f MiB.",
+                in_mib(pool_footprint(own)), in_mib(own->options.limit));
+  }
+  if (request->padded_size > LONGEST_RANGE) {
+    text_append(message, " No block can be longer than 1 TiB.");
+  } else if (request->padded_size > largest_block) {
+    text_append(message, " The device's largest allocation is %.2f MiB.", in_mib(largest_block));
+  }
+  if (capture_is_open(&backing->cache->streams)) {
+    text_append(message, " A capture is open, so nothing could be reclaimed.");
+  }
+}
+
+weir_status oom_fail(backing_t *backing, const request_t *request) {
+  budget_measure(backing);
+  const driver_t *driver = backing->driver;
+  const ledger_t *stats = &backing->cache->heap.stats;
+  size_t capacity = driver->traits.capacity, reserved = ledger_reserved(stats);
+  size_t live = ledger_held(stats), pending = ledger_pending(stats);
+  size_t unclaimed = saturating_sub(backing->usable_capacity, reserved);
+  COUNT(request->arena, ooms, 1);
+  observe_oom(request->arena->pool, request->list->owner, request->requested, unclaimed);
+
+  char obstacles[320];
+  text_buffer message = text_begin(obstacles, sizeof obstacles);
+  add_obstacles(&message, backing, request);
+  return FAIL(WEIR_ERROR_OUT_OF_MEMORY,
+              "%s is out of memory: asked for %.2f MiB (%zu bytes). Of its %.2f MiB, weir has "
+              "reserved %.2f MiB (%.2f live, %.2f cached, %.2f pending), %.2f MiB is held by "
+              "others and %.2f MiB is free. The largest hole is %.2f MiB.%s",
+              driver->label, in_mib(request->requested), request->requested, in_mib(capacity),
+              in_mib(reserved), in_mib(live), in_mib(reserved - live - pending), in_mib(pending),
+              in_mib(saturating_sub(capacity, backing->usable_capacity)), in_mib(unclaimed),
+              in_mib(arena_largest_free_block(request->arena)), obstacles);
+}

@@ -1,0 +1,46 @@
+#include "allocator/policy/trim.h"
+
+#include "allocator/backing/release.h"
+#include "allocator/cache/cross_stream.h"
+#include "allocator/cache/pool.h"
+#include "allocator/device/remote.h"
+#include "allocator/stream/captures.h"
+
+static size_t excess_over(const cache_t *cache, const weir_pool *only, size_t keep) {
+  return saturating_sub(only ? pool_footprint(only) : ledger_reserved(&cache->heap.stats), keep);
+}
+
+static weir_status release_finished(backing_t *backing, const weir_pool *only, size_t keep) {
+  cache_t *cache = backing->cache;
+  collect_all(cache);
+  TRY(release_sweep(backing));
+  for (weir_pool *pool = &cache->default_pool; pool; pool = pool->next) {
+    if (only && pool != only) continue;
+    TRY(release_from_pool(backing, pool, excess_over(cache, only, keep)));
+    TRY(release_addresses(backing, pool));
+  }
+  return WEIR_OK;
+}
+
+static weir_status trim_locked(backing_t *backing, const weir_pool *only, size_t keep) {
+  cache_t *cache = backing->cache;
+  uint64_t began = cache->streams.epoch;
+  for (bool is_first_wait = true;; is_first_wait = false) {
+    captures_refresh(&cache->streams); /* a wait may have seen a graph's last replay out */
+    if (capture_is_open(&cache->streams)) return WEIR_OK;
+    TRY(driver_ready(backing->driver));
+    TRY(release_finished(backing, only, keep));
+    bool waited = false;
+    if (excess_over(cache, only, keep)) TRY(wait_for_oldest(cache, only, began, &waited));
+    if (!waited) break;
+    if (is_first_wait && !only && !keep) cache->heap.stats.counters.sync_all_streams++;
+  }
+  release_ownerless_pools(backing);
+  return driver_ready(backing->driver);
+}
+
+weir_status trim(weir_device *device, const weir_pool *only, size_t keep) {
+  remote_refresh_captures(device);
+  TRY(device_enter_mapping(device));
+  return device_leave_mapping(device, trim_locked(&device->backing, only, keep));
+}
