@@ -93,7 +93,7 @@ static void run_parts(rig *r, const survey *device) {
 bool selftest_run(const char *device, void (*cuda_entry)(void), bool json, FILE *out) {
   report log = {.out = out, .json = json};
   rig r = {.device_name = device, .cuda_entry = cuda_entry, .log = &log};
-  cuda_rig cuda;
+  cuda_rig cuda = {0};
   survey found = look_at_device(&r);
   if (rig_ok(&r) && found.type == WEIR_CUDA) {
     cuda_rig_open(&r, &cuda, found.index);

@@ -122,10 +122,9 @@ TEST(CommandLine, NamesCannotDriveTheTerminal) {
   const std::string name = "a\033[2J\r\xc2\x9b\nb",
                     cut = "# weir trace 1\nop,id,bytes\nalloc,1,8\n";
   const std::string file = "'" + WriteTemp(name, cut) + "'";
-  for (const std::string &arguments :
-       {"replay " + file, "replay --json " + file, "fit " + file, "replay " + file + "x",
-        "report " + file + " -o " + file + "x.html", file, "replay --" + file}) {
-    const Outcome outcome = Shell("./weir " + arguments);
+  for (const char *arguments : {"replay $", "replay --json $", "fit $", "replay $x",
+                                "report $ -o $x.html", "$", "replay --$"}) {
+    const Outcome outcome = Shell(Replace("./weir "s + arguments, "$", file));
     const std::string said = outcome.out + outcome.err;
     EXPECT_CONTAINS(said, "[2J");
     for (const char *raw : {"\033", "\r", "\x9b", "\nb"}) {
@@ -266,12 +265,12 @@ TEST(Replay, HonoursWeirConf) {
 
 TEST(Replay, NeverRecordsOverAFileThatWeirConfStillNames) {
   const std::string content = Fixture("version1.csv"), file = WriteTemp("mine.csv", content);
-  for (const std::string key : {"trace_file", "oom_snapshot_file"}) {
-    for (const std::string &arguments :
-         {"replay --capacity 48M " + file, "replay --capacity 48M - <" + file, "fit " + file,
-          "report --capacity 48M -o - " + file, "replay --capacity 48M --sample"s}) {
-      EXPECT_CONTAINS(Shell("WEIR_CONF=" + key + ":" + file + " ./weir " + arguments).err,
-                      key + " is ignored, since it would overwrite " + file);
+  for (const char *key : {"trace_file", "oom_snapshot_file"}) {
+    for (const char *arguments :
+         {"replay --capacity 48M $", "replay --capacity 48M - <$", "fit $",
+          "report --capacity 48M -o - $", "replay --capacity 48M --sample"}) {
+      EXPECT_CONTAINS(Shell(Replace("WEIR_CONF="s + key + ":$ ./weir " + arguments, "$", file)).err,
+                      key + (" is ignored, since it would overwrite " + file));
       EXPECT_EQ(ReadFile(file), content) << key << " " << arguments;
     }
   }
