@@ -1,37 +1,20 @@
 #include "allocator/backend/cpu.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-static size_t pages_as_bytes(int name) {
-  long pages = sysconf(name);
-  return pages > 0 ? (size_t)pages * (size_t)sysconf(_SC_PAGESIZE) : 0;
-}
-
-size_t cpu_capacity(void) { return pages_as_bytes(_SC_PHYS_PAGES); }
+#include "allocator/base/os.h"
 
 void cpu_describe(const char *name, size_t alignment, weir_device_traits *out) {
   snprintf(out->name, sizeof out->name, "%s", name);
-  out->capacity = cpu_capacity();
+  out->capacity = os_memory_capacity();
   out->alignment = alignment;
   out->host_memory = true;
 }
 
-/* sysconf counts the page cache as taken, so it is only the fallback. */
 weir_status cpu_available(void *context, int device, size_t *out) {
   (void)context, (void)device;
-  static const char label[] = "MemAvailable:";
-  *out = pages_as_bytes(_SC_AVPHYS_PAGES);
-  FILE *file = fopen("/proc/meminfo", "re");
-  if (!file) return WEIR_OK;
-  for (char line[128]; fgets(line, sizeof line, file);) {
-    if (strncmp(line, label, strlen(label)) != 0) continue;
-    *out = strtoull(line + strlen(label), NULL, 10) * 1024;
-    break;
-  }
-  fclose(file);
+  *out = os_memory_available();
   return WEIR_OK;
 }
 

@@ -4,7 +4,6 @@
 
 #include "weir/backend.h"
 
-size_t cpu_capacity(void);
 void cpu_describe(const char *name, size_t alignment, weir_device_traits *out);
 
 /* Entries for a weir_backend. */

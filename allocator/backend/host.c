@@ -4,15 +4,13 @@
 #include <jemalloc/jemalloclocal.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/types.h>
-#include <unistd.h>
 
 #include "allocator/backend/builtin.h"
 #include "allocator/backend/cpu.h"
+#include "allocator/base/numbers.h"
+#include "allocator/base/os.h"
 
-enum { ALIGNMENT = 4096, SMALLEST_CHUNK = 2 << 20 };
 
 /* ---- Segments ---- */
 
@@ -33,13 +31,12 @@ static void create_arena(void) {
 
 static int flags(void) {
   pthread_once(&arena_once, create_arena);
-  return arena_flag | MALLOCX_ALIGN(ALIGNMENT) | MALLOCX_TCACHE_NONE;
+  return arena_flag | MALLOCX_ALIGN(os_page_size()) | MALLOCX_TCACHE_NONE;
 }
 
 static weir_status host_allocate(void *context, int device, size_t size, void **out) {
   (void)context, (void)device;
-  /* Linux would promise more than the machine has, and kill the process for using it. */
-  *out = size <= cpu_capacity() ? localmallocx(size, flags()) : NULL;
+  *out = localmallocx(size, flags());
   if (*out) return WEIR_OK;
   return weir_fail(WEIR_ERROR_OUT_OF_MEMORY, "the host has no room for %zu bytes", size);
 }
@@ -53,41 +50,25 @@ static weir_status host_deallocate(void *context, int device, void *pointer, siz
 /* ---- Chunks ---- */
 
 /* A whole number of pages of any size, and of huge pages of the usual one. */
-static size_t granularity(void) {
-  long page = sysconf(_SC_PAGESIZE);
-  return page > SMALLEST_CHUNK ? (size_t)page : SMALLEST_CHUNK;
-}
+static size_t granularity(void) { return MAX(os_page_size(), 2 * MIB); }
 
-static weir_status refusal(const char *call, size_t size) {
-  int error = errno;
+static weir_status status_of(int error, const char *action, size_t size) {
+  if (!error) return WEIR_OK;
   return weir_fail(error == ENOMEM ? WEIR_ERROR_OUT_OF_MEMORY : WEIR_ERROR_DRIVER,
-                   "%s of %zu bytes of host memory failed with errno %d", call, size, error);
+                   "%s %zu bytes of host memory failed: %s", action, size,
+                   os_describe_error(error).text);
 }
 
-/* Addresses that commit no memory. They can be read, because vector code may read a little past
- * the end of a block, and malloc's blocks let it. */
-static void *map_vacant(void *address, size_t size, int placement) {
-  return mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | placement, -1, 0);
-}
-
+/* They can be read, because vector code may read a little past the end of a block, and malloc's
+ * blocks let it. */
 static weir_status host_reserve(void *context, int device, size_t size, void **out) {
   (void)context, (void)device;
-  size_t padding = granularity();
-  if (size > SIZE_MAX - padding) {
-    return weir_fail(WEIR_ERROR_OUT_OF_MEMORY, "the host has no %zu addresses in a row", size);
-  }
-  char *padded = map_vacant(NULL, size + padding, 0);
-  if (padded == MAP_FAILED) return refusal("mmap", size);
-  size_t before = -(uintptr_t)padded % padding;
-  if (before) munmap(padded, before);
-  munmap(padded + before + size, padding - before);
-  *out = padded + before;
-  return WEIR_OK;
+  return status_of(os_reserve(size, granularity(), true, out), "reserving", size);
 }
 
 static weir_status host_unreserve(void *context, int device, void *address, size_t size) {
   (void)context, (void)device;
-  return munmap(address, size) == 0 ? WEIR_OK : refusal("munmap", size);
+  return status_of(os_unreserve(address, size), "unreserving", size);
 }
 
 /* A chunk is nothing but the pages at its address, so `grant` and `unmap` do all the work. */
@@ -112,16 +93,12 @@ static weir_status host_map(void *context, int device, void *address, size_t siz
 static weir_status host_grant(void *context, int device, void *address, size_t size,
                               uint64_t peers) {
   (void)context, (void)device, (void)peers;
-  if (mprotect(address, size, PROT_READ | PROT_WRITE) != 0) return refusal("mprotect", size);
-#ifdef MADV_HUGEPAGE
-  (void)madvise(address, size, MADV_HUGEPAGE); /* small pages work too */
-#endif
-  return WEIR_OK;
+  return status_of(os_commit(address, size), "committing", size);
 }
 
 static weir_status host_unmap(void *context, int device, void *address, size_t size) {
   (void)context, (void)device;
-  return map_vacant(address, size, MAP_FIXED) == MAP_FAILED ? refusal("mmap", size) : WEIR_OK;
+  return status_of(os_decommit(address, size), "decommitting", size);
 }
 
 /* ---- The device ---- */
@@ -134,13 +111,10 @@ static weir_status host_count(void *context, int *out) {
 
 static weir_status host_describe(void *context, int device, weir_device_traits *out) {
   (void)context, (void)device;
-  cpu_describe("host memory", ALIGNMENT, out);
+  cpu_describe("host memory", os_page_size(), out);
   out->demand_paged = true;
   /* Under `ulimit -v`, addresses that are reserved ahead would be missed by the program. */
-  struct rlimit addresses;
-  if (getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur == RLIM_INFINITY) {
-    out->granularity = granularity();
-  }
+  if (!os_limits_addresses()) out->granularity = granularity();
   return WEIR_OK;
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "allocator/base/status.h"
+#include "allocator/base/text.h"
 
 /* Fixed room, so that reporting a lack of memory needs none. */
 static _Thread_local char last_error[ERROR_MESSAGE_SIZE];
@@ -18,6 +19,7 @@ weir_status weir_fail(weir_status status, const char *format, ...) {
   int length = format ? vsnprintf(message, sizeof message, format, arguments) : -1;
   va_end(arguments);
   snprintf(last_error, sizeof last_error, "%s", length < 0 ? weir_status_name(status) : message);
+  text_make_printable(last_error); /* it may quote a caller's text, and go to a terminal */
   return status;
 }
 

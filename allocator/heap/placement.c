@@ -22,10 +22,7 @@ enum {
 
 static size_t largest_chunk(const arena_t *arena, budget_t budget) {
   size_t size = MAX(USUAL_CHUNK, MIN(arena->footprint / FOOTPRINT_PER_CHUNK, LARGEST_CHUNK));
-  (void)budget;
-  size_t capacity = arena->heap->geometry.capacity;
-  size_t unused = saturating_sub(capacity, ledger_reserved(&arena->heap->stats));
-  return MIN(size, MIN(capacity / CEILING_PER_CHUNK, unused / ROOM_PER_CHUNK));
+  return MIN(size, MIN(budget.ceiling / CEILING_PER_CHUNK, budget.room / ROOM_PER_CHUNK));
 }
 
 /* By how much an arena may outgrow a request. */

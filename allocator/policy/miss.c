@@ -130,6 +130,7 @@ static weir_status begin_attempt(miss_t *miss) {
   lock_acquire(&miss->device->driver.lock);
   TRY(backing_enter(miss->backing));
   miss->attempt = (attempt_t){.has_mutex = true, .growth = {miss->request, ALIASES_PER_REQUEST}};
+  if (!ledger_reserved(&miss->cache->heap.stats)) budget_measure(miss->backing);
   captures_refresh(&miss->cache->streams);
   release_ownerless_pools(miss->backing);
   (void)release_sweep(miss->backing);

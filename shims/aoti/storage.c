@@ -4,24 +4,6 @@
 
 _Static_assert(sizeof(storage_owner) <= TABLE_RECORD_SIZE, "an owner is a record of the table");
 
-_Atomic(storage_owner *) storage_unfreed;
-
-void storage_free_later(storage_owner *owner) {
-  storage_owner *first = storage_unfreed;
-  do {
-    owner->next_unfreed = first;
-  } while (!atomic_compare_exchange_weak(&storage_unfreed, &first, owner));
-}
-
-void storage_retry_frees(void) {
-  storage_owner *next = atomic_exchange(&storage_unfreed, NULL);
-  while (next) {
-    storage_owner *owner = next;
-    next = owner->next_unfreed;
-    storage_free(table_spares(), owner);
-  }
-}
-
 weir_aoti_error storage_use(const storage *memory, weir_device *device, void *stream) {
   if (!memory->owner) return WEIR_AOTI_OK;
   int type = device_type_of(memory->device);

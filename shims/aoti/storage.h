@@ -10,7 +10,6 @@ typedef struct storage_owner {
   _Atomic size_t references;
   _Atomic uintptr_t exposed_under; /* the serial of a guard whose streams are recorded already */
   void *block;
-  struct storage_owner *next_unfreed;
 } storage_owner;
 
 /* Each tensor has its own copy, so only the count is shared. */
@@ -21,16 +20,9 @@ typedef struct storage {
   storage_owner *owner; /* null for a blob, and for zero bytes */
 } storage;
 
-/* Inside a capture, weir_free needs host memory and the driver, and leaves the block live if either
- * fails. A delete must neither fail nor leak, so the block waits here for the next allocation. */
-SHARED _Atomic(storage_owner *) storage_unfreed;
-COLD void storage_free_later(storage_owner *owner);
-COLD void storage_retry_frees(void);
-
 /* Takes a block on `stream`, with one reference. */
 WARM weir_aoti_error storage_allocate(spares *mine, weir_device *device, void *stream,
                                       int64_t bytes, storage *out) {
-  if (RARELY(storage_unfreed)) storage_retry_frees();
   *out = (storage){.bytes = bytes, .device = device};
   if (RARELY(bytes == 0)) return WEIR_AOTI_OK;
   storage_owner *owner = table_take(mine);
@@ -49,11 +41,6 @@ WARM weir_aoti_error storage_allocate(spares *mine, weir_device *device, void *s
 
 WARM weir_aoti_error storage_free(spares *mine, storage_owner *owner) {
   weir_status status = weir_free(device_allocator, owner->block);
-  if (RARELY(status == WEIR_ERROR_HOST_MEMORY || status == WEIR_ERROR_DRIVER ||
-             status == WEIR_ERROR_DEVICE_LOST)) {
-    storage_free_later(owner);
-    return WEIR_AOTI_OK;
-  }
   table_give(mine, owner);
   return error_from(status);
 }

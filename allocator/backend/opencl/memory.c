@@ -1,9 +1,9 @@
 /* Segments. Each is a buffer with a range of addresses: those of the shared virtual memory that the
  * buffer wraps or, without that, inaccessible ones that serve only as names. */
 #include <search.h>
-#include <sys/mman.h>
 
 #include "allocator/backend/opencl/state.h"
+#include "allocator/base/os.h"
 
 typedef struct segment {
   char *base;
@@ -68,12 +68,12 @@ static weir_status take_addresses(const opencl_device *device, segment *fresh) {
   if (device->svm) {
     fresh->base = opencl.SVMAlloc(device->context, CL_MEM_READ_WRITE, fresh->size, 0);
   } else {
-    void *range = mmap(NULL, fresh->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    fresh->base = range == MAP_FAILED ? NULL : range;
+    void *range = NULL;
+    fresh->base = os_reserve(fresh->size, 1, false, &range) ? NULL : range;
   }
   if (fresh->base) return WEIR_OK;
   return weir_fail(WEIR_ERROR_OUT_OF_MEMORY, "%s refused %zu bytes",
-                   device->svm ? "clSVMAlloc" : "mmap", fresh->size);
+                   device->svm ? "clSVMAlloc" : "the host", fresh->size);
 }
 
 /* Drivers find a buffer's memory at its first use. A full device must show here instead, where the
@@ -99,7 +99,7 @@ static weir_status create_buffer(const opencl_device *device, segment *fresh) {
 static void destroy_segment(const opencl_device *device, segment *gone) {
   if (gone->buffer) opencl.ReleaseMemObject(gone->buffer);
   if (gone->base && device->svm) opencl.SVMFree(device->context, gone->base);
-  if (gone->base && !device->svm) munmap(gone->base, gone->size);
+  if (gone->base && !device->svm) (void)os_unreserve(gone->base, gone->size);
   free(gone);
 }
 
