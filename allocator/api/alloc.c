@@ -148,9 +148,8 @@ WARM void *take_warm(weir_device *device, size_t size, void *handle) {
   const stream_t *owner = stream_attached(&cache->streams, handle);
   free_list_t *list = LIKELY(owner) ? owner->default_lists[kind_of(size)] : NULL;
   if (UNLIKELY(!list || !cache->heap.blocks.spare)) return NULL;
-  block_t *block = bins_find(&list->bins, units_of(size), OWN_CLASS_LOOKS);
-  if (UNLIKELY(!block))
-    block = bins_find(&list->arena->shared.bins, units_of(size), OWN_CLASS_LOOKS);
+  block_t *block = bins_find(&list->bins, units_of(size));
+  if (UNLIKELY(!block)) block = bins_find(&list->arena->shared.bins, units_of(size));
   if (UNLIKELY(!block)) return NULL;
   if (UNLIKELY(cache->pending) && miss_should_look_around(cache, block, size)) return NULL;
   if (UNLIKELY(block->flags)) return hand_out_plain(&cache->heap, list, block, size);

@@ -58,7 +58,7 @@ weir_status weir_free_on_stream(weir_device *device, void *pointer, void *stream
   lock_acquire(&device->driver.lock);
   bool freed = free_warm(device, pointer, true, stream);
   lock_release(&device->driver.lock);
-  if (LIKELY(freed) || driver_is_forked(&device->driver)) return WEIR_OK;
-  TRY(weir_record_stream(device, pointer, stream));
+  if (LIKELY(freed)) return WEIR_OK;
+  if (!driver_is_forked(&device->driver)) TRY(weir_record_stream(device, pointer, stream));
   return free_general(device->info.allocator, pointer);
 }

@@ -168,9 +168,10 @@ static weir_status check_can_wait(const streams_t *streams) {
   for (const stream_t *stream = streams->all; stream; stream = stream->next) {
     if (stream->mode == STREAM_ATTACHED || stream_has_finished(stream, UINT64_MAX)) continue;
     if (stream_can_wait_on_host(stream, UINT64_MAX)) continue;
-    return FAIL(WEIR_ERROR_BUSY,
-                "an undeclared capture may be open, so stream %p cannot be waited for",
-                stream->handle);
+    return FAIL(
+        WEIR_ERROR_BUSY,
+        "no event covers stream %p, and a capture or its context rules out a wait for the device",
+        stream->handle);
   }
   return WEIR_OK;
 }

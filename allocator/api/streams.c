@@ -19,7 +19,7 @@ weir_status weir_stream_retire(weir_device *device, void *stream) {
   if (!home || device_enter(home)) return WEIR_OK;
   streams_t *streams = &home->cache.streams;
   uint64_t generation = 0;
-  bool lets_go = stream_detach(streams, stream, &generation);
+  bool lets_go = stream_undo_attach(streams, stream, &generation);
   if (lets_go) streams_let_go(streams, streams, stream, generation);
   device_leave(home, WEIR_OK);
   if (lets_go) remote_let_go(home, stream, generation);

@@ -11,7 +11,6 @@
 #include "allocator/base/numbers.h"
 #include "allocator/base/os.h"
 
-
 /* ---- Segments ---- */
 
 static pthread_once_t arena_once = PTHREAD_ONCE_INIT;

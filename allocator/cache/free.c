@@ -14,7 +14,7 @@ NOINLINE void free_any_to_list(cache_t *cache, block_t *block) {
  */
 static weir_status note_capture(block_t *block) {
   stream_ref_t owner = stream_ref_at_free(block->list->owner);
-  weir_status status = owner.capturing ? block_add_use(block, &owner) : WEIR_OK;
+  weir_status status = owner.capturing || owner.unknown ? block_add_use(block, &owner) : WEIR_OK;
   stream_ref_drop(&owner);
   return status;
 }

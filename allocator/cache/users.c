@@ -16,6 +16,7 @@ users_t users_before(const block_t *block, const stream_t *taker) {
   bool all = cache->streams.ordered && cache->settings.handoff == WEIR_HANDOFF_ALL;
   users.next_owner = all ? cache->streams.all : owner;
   users.all_of = all ? &cache->streams : NULL;
+  users.owner = owner;
   return users;
 }
 
@@ -23,12 +24,19 @@ users_t users_all(const streams_t *streams, uint64_t epoch) {
   return (users_t){.epoch = epoch, .next_owner = streams->all, .all_of = streams};
 }
 
+/* A detached stream's later frees say nothing of other streams' blocks, and the event at its retire
+ * covers what came before. */
+static bool counts_as_owner(const users_t *users, const stream_t *stream) {
+  return stream->home == users->all_of &&
+         (stream->mode != STREAM_DETACHED || !users->owner || stream == users->owner);
+}
+
 static stream_t *next_user(users_t *users) {
   if (users->extra && users->next_use < users->extra->uses.count) {
     return users->extra->uses.items[users->next_use++];
   }
   stream_t *stream = users->next_owner;
-  while (stream && users->all_of && stream->home != users->all_of) stream = stream->next;
+  while (stream && users->all_of && !counts_as_owner(users, stream)) stream = stream->next;
   users->next_owner = stream && users->all_of ? stream->next : NULL;
   return stream;
 }

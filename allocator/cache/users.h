@@ -8,6 +8,7 @@ typedef struct users {
   uint64_t epoch;             /* up to which they may use it */
   const block_extra_t *extra; /* whose uses come first */
   size_t next_use;
+  const stream_t *owner;
   stream_t *next_owner;
   const streams_t *all_of; /* set if every stream of this device counts as an owner */
 } users_t;

@@ -151,13 +151,21 @@ static void give_up_on(weir_device *device) {
   driver_result(&device->driver, WEIR_ERROR_DEVICE_LOST);
 }
 
-/* A wait for the device does not cover these. */
+static bool has_active_blocks(const stream_t *stream) {
+  const free_list_t *list = stream->lists;
+  while (list && !list->blocks_out) list = list->next_in_stream;
+  return list || stream->refs;
+}
+
+/* A wait for the device does not cover these. Their live blocks are freed in effect, so the streams
+ * must exist. */
 static bool wait_for_foreign_streams(cache_t *cache) {
   bool all_finished = true;
   lock_acquire(&cache->driver->lock);
   for (stream_t *stream = cache->streams.all; stream; stream = stream->next) {
     if (!stream->foreign) continue;
     uint64_t now = cache->streams.epoch;
+    if (has_active_blocks(stream)) stream_record_event(stream);
     while (!stream_poll(stream, now) && stream_can_wait_on_host(stream, now) &&
            !stream_wait_on_host(stream, now)) {
       continue;

@@ -13,7 +13,7 @@ static _Thread_local volatile sig_atomic_t wants_list_lock;
 #define FOR_EACH_ALLOCATOR(name) \
   for (weir_allocator * (name) = allocators; (name); (name) = (name)->next_in_process)
 
-/* A mapping callback may fork, or make an allocator, so the order cannot be kept here. */
+/* Unranked, since exit may interrupt a thread that holds any other lock. */
 static void lock_list(void) {
   wants_list_lock = true;
   lock_acquire_unranked(&list_lock);
@@ -69,23 +69,26 @@ static bool survives_fork(const weir_device *device) {
   return device->driver.backend->traits.driverless;
 }
 
-/* Visits every device that survives, and counts them. */
-static size_t visit_survivors(void (*visit)(weir_device *device)) {
-  size_t count = 0;
+/* Visits every device that survives, and says whether each visit gave true. */
+static bool all_survivors(bool (*visit)(weir_device *device)) {
   FOR_EACH_ALLOCATOR(allocator) {
     for (weir_device *device = allocator->devices; device; device = device->next) {
-      if (!survives_fork(device)) continue;
-      if (visit) visit(device);
-      count++;
+      if (survives_fork(device) && !visit(device)) return false;
     }
   }
-  return count;
+  return true;
 }
 
-/* This fails only inside the device's own mapping callback, which has the mutex already. */
-static void take_mutex(weir_device *device) { (void)mutex_acquire(&device->backing.mapping_mutex); }
-static void take_lock(weir_device *device) { lock_acquire_unranked(&device->driver.lock); }
-static void release_lock(weir_device *device) { lock_release_unranked(&device->driver.lock); }
+static bool has_mutex(weir_device *device) { return mutex_is_mine(&device->backing.mapping_mutex); }
+static bool take_mutex(weir_device *device) {
+  return mutex_acquire(&device->backing.mapping_mutex) || has_mutex(device);
+}
+static bool take_lock(weir_device *device) {
+  return lock_acquire_unranked(&device->driver.lock), true;
+}
+static bool release_lock(weir_device *device) {
+  return lock_release_unranked(&device->driver.lock), true;
+}
 
 static void release_allocators_and_mutexes(void) {
   FOR_EACH_ALLOCATOR(allocator) lock_release_unranked(&allocator->lock);
@@ -96,18 +99,19 @@ static void before_fork(void) {
   lock_list();
   mutex_before_fork = mutex_innermost();
   forks_from_main_thread = os_is_main_thread();
-  /* Mutexes come first, but only the allocators' locks keep new devices from being made. */
+  /* Mutexes come first, but one may be refused, and only the allocators' locks keep new devices
+   * from being made. */
   for (;;) {
-    size_t count = visit_survivors(take_mutex);
+    (void)all_survivors(take_mutex);
     FOR_EACH_ALLOCATOR(allocator) lock_acquire_unranked(&allocator->lock);
-    if (visit_survivors(NULL) == count) break;
+    if (all_survivors(has_mutex)) break;
     release_allocators_and_mutexes();
   }
-  visit_survivors(take_lock);
+  all_survivors(take_lock);
 }
 
 static void after_fork_in_parent(void) {
-  visit_survivors(release_lock);
+  all_survivors(release_lock);
   release_allocators_and_mutexes();
   unlock_list();
 }

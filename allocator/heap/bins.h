@@ -76,7 +76,8 @@ WARM block_t *bins_from(const bins_t *bins, unsigned bin) {
 
 /* A block of at least `units`. The request's own class comes first, which classic TLSF skips:
  * models repeat their sizes, so that is where an exact fit is. */
-WARM block_t *bins_find(const bins_t *bins, uint32_t units, size_t looks) {
+WARM block_t *bins_find(const bins_t *bins, uint32_t units) {
+  size_t looks = OWN_CLASS_LOOKS;
   unsigned bin = bin_of(units);
   for (block_t *block = bins->heads[bin]; block && looks--; block = block->next) {
     if (block->units >= units) return block;

@@ -10,10 +10,10 @@ static block_t *smaller(block_t *own, block_t *shared) {
   return !own || (shared && shared->units < own->units) ? shared : own;
 }
 
-static block_t *find_in_bins(const request_t *request, size_t looks) {
+static block_t *find_in_bins(const request_t *request) {
   uint32_t units = units_of(request->padded_size);
-  return smaller(bins_find(&request->list->bins, units, looks),
-                 bins_find(&request->arena->shared.bins, units, looks));
+  return smaller(bins_find(&request->list->bins, units),
+                 bins_find(&request->arena->shared.bins, units));
 }
 
 /* Looks at every block that may be long enough, since a short one can start at the right place. */
@@ -42,7 +42,7 @@ static block_t *find_run(const request_t *request) {
 }
 
 block_t *fit_claim(const request_t *request) {
-  block_t *first = find_in_bins(request, OWN_CLASS_LOOKS);
+  block_t *first = find_in_bins(request);
   if (!first) first = smaller(scan(request, request->list), scan(request, &request->arena->shared));
   if (!first) first = find_run(request);
   if (!first) return NULL;

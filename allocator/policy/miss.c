@@ -129,7 +129,8 @@ static weir_status begin_attempt(miss_t *miss) {
   remote_refresh_captures(miss->device);
   lock_acquire(&miss->device->driver.lock);
   TRY(backing_enter(miss->backing));
-  miss->attempt = (attempt_t){.has_mutex = true, .growth = {miss->request, ALIASES_PER_REQUEST}};
+  miss->attempt = (attempt_t){
+      .has_mutex = true, .growth = {.request = miss->request, .aliases_left = ALIASES_PER_REQUEST}};
   if (!ledger_reserved(&miss->cache->heap.stats)) budget_measure(miss->backing);
   captures_refresh(&miss->cache->streams);
   release_ownerless_pools(miss->backing);

@@ -110,6 +110,7 @@ static void watch_declared(route_t *route, const stream_ref_t *ref) {
   if (!ref->capture || route->watched_capture == ref->capture) return;
   if (route->watched_capture) route->graphs->unconfirmed++;
   route->watched_capture = ref->capture;
+  route->graphs->replays.foreign |= ref->stream->foreign;
   watcher_t *watcher = NULL;
   if (!add_watcher(ref, route->graphs, &watcher)) watcher->declared = true;
 }

@@ -2,7 +2,8 @@
  *
  * A caller declares a capture with a route, or weir finds one on a stream that it is given. Either
  * way, weir asks the driver to say when the graph is gone, through a watcher. For an undeclared
- * capture the watcher is the reference. For a declared one it spares a wait for the device. */
+ * capture the watcher is the reference. For a declared one it stands in for a wait for the device,
+ * where there can be none. */
 #ifndef ALLOCATOR_STREAM_CAPTURES_H
 #define ALLOCATOR_STREAM_CAPTURES_H
 

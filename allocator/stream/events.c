@@ -205,9 +205,10 @@ weir_status stream_wait_on_device(stream_t *taker, stream_t *stream, uint64_t ep
 
 bool stream_can_wait_on_host(const stream_t *stream, uint64_t epoch) {
   const graph_refs_t *graphs = stream->graphs;
-  if (graphs) return !graphs->declared && !graphs->watched && !capture_may_be_open(stream->keeper);
-  if (driver_is_lost(stream->home->driver)) return false;
-  return event_for(stream, epoch) || (!stream->foreign && !capture_may_be_open(stream->home));
+  const streams_t *home = graphs ? stream->keeper : stream->home;
+  if (driver_is_lost(home->driver) || (graphs && (graphs->declared || graphs->watched)))
+    return false;
+  return event_for(stream, epoch) || (!stream->foreign && !capture_may_be_open(home));
 }
 
 /* The last resort, for work that no event covers. */

@@ -27,7 +27,8 @@ static inline void streams_next_round(streams_t *streams) { streams->poll_round+
 bool stream_poll(stream_t *stream, uint64_t epoch);
 
 /* Covers the work queued so far with an event, if the handle may be used. The caller is allocating
- * or freeing a block that the stream uses, which shows that a borrowed handle is alive. */
+ * or freeing a block that the stream uses, which shows that a borrowed handle is alive. A detached
+ * stream gets no event, so only a wait for its device covers that work. */
 void stream_record_event(stream_t *stream);
 
 /* Records its last event and retires it. The caller has passed its handle. */

@@ -147,7 +147,8 @@ static weir_status describe(streams_t *keeper, streams_t *home, void *handle,
 
 static stream_ref_t make_ref(stream_t *stream, const weir_stream_traits *traits) {
   stream->refs++;
-  return (stream_ref_t){stream, traits->capturing, traits->capture};
+  return (stream_ref_t){
+      .stream = stream, .capturing = traits->capturing, .capture = traits->capture};
 }
 
 weir_status stream_ref_user(streams_t *keeper, streams_t *home, void *handle, uint64_t generation,
@@ -172,20 +173,28 @@ weir_status stream_ref_owner(streams_t *streams, void *handle, stream_ref_t *out
   return WEIR_OK;
 }
 
+static bool may_ask_at_free(const stream_t *owner) {
+  switch (owner->mode) {
+    case STREAM_ATTACHED: return owner->handle && capture_is_open(owner->keeper);
+    case STREAM_BORROWED:
+      return !owner->thread_bound || pthread_equal(owner->thread, pthread_self());
+    case STREAM_DETACHED: return stream_attached(owner->keeper, owner->handle) != NULL;
+    default: return false;
+  }
+}
+
 stream_ref_t stream_ref_at_free(stream_t *owner) {
   streams_t *streams = owner->keeper;
-  bool may_ask = owner->mode == STREAM_ATTACHED
-                     ? owner->handle && capture_is_open(streams)
-                     : owner->mode == STREAM_BORROWED &&
-                           (!owner->thread_bound || pthread_equal(owner->thread, pthread_self()));
   weir_stream_traits traits = WEIR_STREAM_TRAITS_INIT;
-  /* A capture that the free missed would lose its block, so ask twice, and then assume the worst.
-   */
-  bool in_doubt = may_ask ? describe(streams, streams, owner->handle, &traits) &&
-                                describe(streams, streams, owner->handle, &traits)
-                          : owner->mode == STREAM_DETACHED;
-  if (in_doubt) traits = (weir_stream_traits){.capturing = capture_is_open(streams)};
-  return make_ref(owner, &traits);
+  bool unknown = owner->mode == STREAM_DETACHED;
+  if (may_ask_at_free(owner)) {
+    /* A capture that the free missed would lose its block, so ask twice. */
+    unknown = describe(streams, streams, owner->handle, &traits) &&
+              describe(streams, streams, owner->handle, &traits);
+  }
+  stream_ref_t ref = make_ref(owner, unknown ? &(weir_stream_traits){0} : &traits);
+  ref.unknown = unknown;
+  return ref;
 }
 
 /* ---- Attaching and retiring ---- */
@@ -208,7 +217,7 @@ weir_status stream_attach(streams_t *streams, void *handle) {
   return WEIR_OK;
 }
 
-bool stream_detach(streams_t *streams, void *handle, uint64_t *generation) {
+bool stream_undo_attach(streams_t *streams, void *handle, uint64_t *generation) {
   stream_t *stream = streams->ordered ? stream_attached(streams, handle) : NULL;
   *generation = stream ? stream->generation : 0;
   return !stream || (stream->handle && --stream->attachments == 0);
@@ -224,8 +233,9 @@ void streams_let_go(streams_t *keeper, const streams_t *home, void *handle, uint
       stream_retire(stream);
       capture_set_detected(stream, false);
     } else if (stream->mode != STREAM_RETIRED) {
-      /* The blocks that it has as a borrowed stream may yet get more work. */
-      if (generation) {
+      /* The blocks that it has as a borrowed stream may yet get more work, which a wait for the
+       * device can cover without the handle. */
+      if (generation && !stream->foreign) {
         stream->mode = STREAM_DETACHED;
       } else {
         stream_retire(stream);

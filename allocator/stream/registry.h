@@ -35,7 +35,7 @@ weir_status stream_attach(streams_t *streams, void *handle);
 
 /* Undoes one attach. True if that was the last, or there was none: then streams_let_go is due on
  * every device, with `*generation`. */
-bool stream_detach(streams_t *streams, void *handle, uint64_t *generation);
+bool stream_undo_attach(streams_t *streams, void *handle, uint64_t *generation);
 
 /* Lets go of a handle of `home`. It retires the records of attachments up to `generation`, but not
  * of one that has begun since. With 0, it retires those under which the stream was borrowed. */

@@ -100,11 +100,14 @@ typedef struct graph_refs {
   stream_t replays;        /* stands for them all among a block's uses */
 } graph_refs_t;
 
-/* A released graph's replays are over once it is gone, or the whole device has been waited for. */
+/* A released graph's replays are over once the whole device has been waited for. Where that wait is
+ * barred or would not cover them, it is enough that the graph is gone. */
 static inline bool graphs_may_replay(const graph_refs_t *graphs) {
-  return graphs->declared || graphs->watched ||
-         (graphs->unconfirmed &&
-          graphs->released_epoch > graphs->replays.keeper->synchronized_epoch);
+  const streams_t *streams = graphs->replays.keeper;
+  if (graphs->declared || graphs->watched) return true;
+  if (graphs->replays.foreign) return graphs->unconfirmed;
+  return graphs->released_epoch > streams->synchronized_epoch &&
+         (graphs->unconfirmed || !atomic_load(&streams->open_watchers));
 }
 
 /* While it is, weir records only on the caller's own stream, waits for nothing and unmaps nothing.
@@ -123,6 +126,7 @@ static inline bool capture_may_be_open(const streams_t *streams) {
 typedef struct stream_ref {
   stream_t *stream; /* stays until stream_ref_drop */
   bool capturing;
+  bool unknown;     /* the driver could not be asked whether it is */
   uint64_t capture; /* 0 if the capture has been invalidated */
 } stream_ref_t;
 

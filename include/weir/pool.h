@@ -78,11 +78,12 @@ weir_status weir_route_end_by_token(weir_pool *pool, const void *token);
 
 /* ---- Graphs ---- */
 
-/* Declares a capture; call it before the driver's own begin. It opens a route, which also takes
- * streams that fork from a captured `stream`, and until weir_capture_end no thread makes a call
- * through weir that would invalidate the capture. It also puts a hold on the pool: while any is
- * left, the pool's memory stays mapped, unmoved and unshared. Graphs that never replay at the same
- * time may share a pool. May wait for another thread's unmap to return. */
+/* Declares the capture of one graph; call it before the driver's own begin. It opens a route, which
+ * also takes streams that fork from a captured `stream` (from a per-thread one, on its thread), and
+ * until weir_capture_end no thread makes a call through weir that would invalidate the capture. It
+ * also puts a hold on the pool: while any is left, the pool's memory stays mapped, unmoved and
+ * unshared. Graphs that never replay at the same time may share a pool. May wait for another
+ * thread's unmap to return. */
 weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule);
 
 /* Ends the pool's newest capture. Call it after the driver's own end, whether or not that worked.

@@ -17,7 +17,8 @@ typedef bool (*weir_pressure_fn)(void *user, weir_device *device, size_t bytes);
 
 /* A range has become usable, or is about to stop being so. Calls balance, range for range, in each
  * pool. Other threads' cache misses on the device wait meanwhile. It may read stats and free
- * blocks; calls that need the device's memory to change fail with WEIR_ERROR_BUSY. */
+ * blocks; calls that need the device's memory to change fail with WEIR_ERROR_BUSY. It must not
+ * fork, exit, or create or destroy an allocator. */
 typedef void (*weir_mapping_fn)(void *user, weir_device *device, uint64_t pool_id, void *address,
                                 size_t size);
 

@@ -80,6 +80,7 @@ typedef struct weir_options weir_options; /* see weir/options.h */
 weir_status weir_create(const weir_options *options, weir_allocator **out);
 
 /* Waits for queued work on the allocator's memory, then gives all of it back, live blocks included.
+ * A stream of another CUDA context that has live blocks must still exist, or have been retired.
  * No other call on the allocator may be running. Ignores null and the default allocator. */
 void weir_destroy(weir_allocator *allocator);
 
@@ -143,7 +144,8 @@ size_t weir_largest_free_block(weir_device *device);
  *
  * A stream is the back end's own handle, such as a CUstream or a cl_command_queue. Null is the
  * default stream: for CUDA the legacy one, so name the per-thread stream by CU_STREAM_PER_THREAD.
- * The host device ignores streams. The pinned device takes CUDA streams, and treats them as
+ * Both mean those of the device's primary context; a stream that was made in another context works
+ * too. The host device ignores streams. The pinned device takes CUDA streams, and treats them as
  * weir_record_stream does.
  */
 
@@ -157,7 +159,7 @@ weir_status weir_alloc_aligned(weir_device *device, size_t size, size_t alignmen
 
 /* Ends the caller's hold on a block. Work already queued on its stream, and on streams recorded
  * for it, may go on using it. Each of those streams must still exist, or have been retired.
- * Freeing null succeeds. */
+ * Freeing null succeeds, and a live block is freed even if the driver fails. */
 weir_status weir_free(weir_allocator *allocator, void *pointer);
 
 /* Frees a block that work queued on `stream`, a stream of `device`, may still use: as
@@ -198,11 +200,11 @@ weir_status weir_stream_destroy(weir_device *device, void *stream);
  * captured, its allocations go to a pool that lives as long as the graph. */
 weir_status weir_stream_attach(weir_device *device, void *stream);
 
-/* Undoes one attach. After the last, weir fences the stream and lets go of the handle: it may be
- * destroyed, and the blocks allocated or recorded while it was attached may be freed later. With no
- * attach to undo, it does the same for the stream's other blocks. The fence does not cover work
- * queued later, which must be finished before a block that it uses is freed. Fails only on a bad
- * argument. */
+/* Undoes one attach. After the last, the stream may be destroyed and its blocks freed later: weir
+ * does not touch the handle until it is passed again. An event covers the work queued so far on
+ * the blocks allocated or recorded while it was attached, and later work on those must be finished
+ * before they are freed. With no attach to undo, or in another CUDA context, the same goes for the
+ * stream's other blocks. Fails only on a bad argument. */
 weir_status weir_stream_retire(weir_device *device, void *stream);
 
 /* ---- Checking ---- */

@@ -22,7 +22,8 @@ typedef struct cuda_state {
   cuda_driver driver;
   int device_count; /* 0 until loaded */
   cuda_device devices[CUDA_MAX_DEVICES];
-  atomic_int pinning_device; /* whose context owns pinned memory; -1 until chosen */
+  atomic_int pinning_device;       /* whose context owns pinned memory; -1 until chosen */
+  atomic_bool has_foreign_streams; /* so every record must look whose its stream is */
 } cuda_state;
 
 weir_status cuda_retain(cuda_state *cuda, cuda_device *device, CUcontext *out)

@@ -102,7 +102,7 @@ weir_status cuda_stream_is_foreign(void *context, int device, void *stream, bool
   CUcontext primary = NULL, owner = NULL;
   TRY(cuda_primary(cuda, device, &primary));
   TRY(CUDA_CALL(&cuda->driver, StreamGetCtx, stream, &owner));
-  *out = owner != primary;
+  if ((*out = owner != primary)) cuda->has_foreign_streams = true;
   return WEIR_OK;
 }
 
@@ -150,12 +150,13 @@ static weir_status relay(cuda_state *cuda, int device, CUevent event, CUstream f
 }
 
 weir_status cuda_event_record(void *context, int device, void *event, void *stream) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
-  TRY(cuda_enter(cuda, device, CUDA_KEEP_MODE, &scope));
-  CUresult result = cuda->driver.EventRecord(event, stream);
-  weir_status status = cuda_leave(cuda, &scope, cuda_check(&cuda->driver, "cuEventRecord", result));
-  return result == CUDA_ERROR_INVALID_HANDLE ? relay(cuda, device, event, stream) : status;
+  const cuda_state *cuda = context;
+  bool foreign = false;
+  if (UNLIKELY(cuda->has_foreign_streams) && !is_legacy(stream) && stream != CU_STREAM_PER_THREAD) {
+    TRY(cuda_stream_is_foreign(context, device, stream, &foreign));
+  }
+  if (foreign) return relay(context, device, event, stream);
+  CUDA_RETURN_CALL(context, device, CUDA_KEEP_MODE, EventRecord, event, stream);
 }
 
 weir_status cuda_event_query(void *context, int device, void *event, bool *finished) {
