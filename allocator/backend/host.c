@@ -35,7 +35,8 @@ static int flags(void) {
 
 static weir_status host_allocate(void *context, int device, size_t size, void **out) {
   (void)context, (void)device;
-  *out = localmallocx(size, flags());
+  /* Linux would promise more than the machine has, and kill the process for using it. */
+  *out = size <= os_memory_capacity() ? localmallocx(size, flags()) : NULL;
   if (*out) return WEIR_OK;
   return weir_fail(WEIR_ERROR_OUT_OF_MEMORY, "the host has no room for %zu bytes", size);
 }
