@@ -1,6 +1,5 @@
 // PyTorch's CPU allocator, on weir's host device.
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/impl/alloc_cpu.h>
 
 #include <string>
 
@@ -8,19 +7,26 @@
 
 namespace {
 
+// A block of weir's is never shorter, so millions of scalars would cost more than with malloc.
+constexpr size_t kSmallestBlock = 512;
+
 // Set once, before PyTorch is given the allocator.
 weir_allocator *weir;
 weir_device *host;
 
-void Delete(void *pointer) {
-  if (!pointer) return;
+void DeleteBlock(void *pointer) {
   c10::profiledCPUMemoryReporter().Delete(pointer);
-  const weir_status status = weir_free(weir, pointer);
-  if (status == WEIR_ERROR_FOREIGN_POINTER) {
-    // oneDNN frees through whichever allocator is current, even what the one before gave it.
-    c10::free_cpu(pointer);
+  torch_shim::WarnOnFailure(weir_free(weir, pointer));
+}
+
+// oneDNN keeps only the address, which may be the default allocator's. weir_free cannot be asked:
+// in a forked child it takes an unknown address for the parent's GPU memory, and succeeds.
+void DeleteRaw(void *pointer) {
+  weir_block_info block = WEIR_BLOCK_INFO_INIT;
+  if (weir_block_find(weir, pointer, &block) == WEIR_OK) {
+    DeleteBlock(pointer);
   } else {
-    torch_shim::WarnOnFailure(status);
+    c10::GetDefaultCPUAllocator()->raw_deallocate(pointer);
   }
 }
 
@@ -44,14 +50,15 @@ c10::DataPtr Overflow(size_t size) {
 class HostAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t size) override {
+    if (size < kSmallestBlock) return c10::GetDefaultCPUAllocator()->allocate(size);
     void *pointer = nullptr;
     if (weir_alloc(host, size, nullptr, &pointer) != WEIR_OK) return Overflow(size);
-    c10::DataPtr owner(pointer, pointer, Delete, c10::Device(c10::DeviceType::CPU));
+    c10::DataPtr owner(pointer, pointer, DeleteBlock, c10::Device(c10::DeviceType::CPU));
     c10::profiledCPUMemoryReporter().New(pointer, size);
     return owner;
   }
 
-  c10::DeleterFnPtr raw_deleter() const override { return Delete; }
+  c10::DeleterFnPtr raw_deleter() const override { return DeleteRaw; }
 
   void copy_data(void *to, const void *from, size_t size) const override {
     default_copy_data(to, from, size);

@@ -25,7 +25,7 @@ def passes_in_child(function):
 
 
 def test_a_childs_writes_reach_only_shared_tensors():
-    private, shared = [filled(100), filled(8 * MIB)], filled(8 * MIB).share_memory_()
+    private, shared = [filled(1000), filled(8 * MIB)], filled(8 * MIB).share_memory_()
 
     def overwrite():
         for tensor in (*private, shared):
@@ -57,10 +57,10 @@ def test_forking_while_other_threads_allocate():
 
     def allocate():
         before = live()
-        tensors = [filled(100, 5), filled(8 * MIB, 5)]
+        tensors = [filled(1000, 5), filled(8 * MIB, 5)]
         assert live() > before + 8 * MIB and all(is_all(tensor, 5) for tensor in tensors)
 
-    threads = [threading.Thread(target=churn, args=(size,)) for size in (100, 4 * MIB)]
+    threads = [threading.Thread(target=churn, args=(size,)) for size in (1000, 4 * MIB)]
     for thread in threads:
         thread.start()
     try:

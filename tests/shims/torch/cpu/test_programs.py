@@ -55,7 +55,7 @@ def test_tensors_may_be_made_and_freed_during_exit():
         import atexit
         atexit.register(lambda: print(is_all(filled(64 * MIB, 7), 7)))
         weir.torch.install_cpu()
-        kept = [filled(100), filled(8 * MIB)]
+        kept = [filled(1000), filled(8 * MIB)]
         kept.append(kept)
         torch.nn.Conv2d(3, 8, 3)(torch.rand(4, 3, 64, 64)).sum().backward()
     """)
@@ -64,10 +64,10 @@ def test_tensors_may_be_made_and_freed_during_exit():
 
 def test_a_small_program_stays_small():
     program("""
-        filled(100)
+        filled(1000)
         before = status("RssAnon")
         weir.torch.install_cpu()
-        tensors = [filled(100) for _ in range(10)]
+        tensors = [filled(1000) for _ in range(10)]
         assert live() and status("RssAnon") - before < 8 * MIB
     """)
 

@@ -15,9 +15,10 @@ import weir
 import weir.torch
 
 MACHINE = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN")
 
 
-@pytest.mark.parametrize("size", [1, 513, MIB, 5 * MIB + 1])
+@pytest.mark.parametrize("size", [512, 513, MIB, 5 * MIB + 1])
 def test_a_tensor_is_aligned_counted_and_cached(size):
     before = live()
     tensor = filled(size)
@@ -29,10 +30,12 @@ def test_a_tensor_is_aligned_counted_and_cached(size):
     assert (live(), weir.memory_reserved("host")) == (before, reserved)
 
 
-def test_an_empty_tensor_takes_nothing():
+@pytest.mark.parametrize("size", [0, 1, 511])
+def test_a_tiny_tensor_stays_with_malloc_until_it_grows(size):
     before = live()
-    tensor = torch.empty(0)
-    assert (tensor.data_ptr(), live()) == (0, before)
+    tensor = filled(size, 7)
+    assert tensor.data_ptr() % 64 == 0 and live() == before
+    assert tensor.resize_(MIB)[:size].tolist() == [7] * size and live() == before + MIB
 
 
 def test_resizing_keeps_the_contents_and_frees_the_old_block():
@@ -66,12 +69,13 @@ def test_a_loaded_tensor_is_on_weir():
     assert live() == before + 2 * MIB and is_all(tensor, 7)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN")
-def test_onednn_takes_and_returns_raw_blocks():
-    dense = torch.rand(512, 1024)
+@needs_onednn
+@pytest.mark.parametrize(("words", "on_weir"), [(16, 0), (MIB, 4 * MIB)])
+def test_onednn_takes_and_returns_raw_blocks(words, on_weir):
+    dense = torch.rand(words)
     before = live()
     opaque = dense.to_mkldnn()
-    assert live() >= before + dense.nbytes
+    assert live() == before + on_weir
     assert torch.equal(opaque.to_dense(), dense)
     del opaque
     assert live() == before
@@ -93,15 +97,32 @@ def test_threads_never_share_a_block():
     assert live() == before
 
 
-def test_the_profiler_sees_allocations_frees_and_failures():
+def memory_events(function, kind="[memory]"):
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
-        torch.empty(3 * MIB, dtype=torch.uint8)
+        function()
+    events = profile.profiler.kineto_results.events()
+    return [event.nbytes() for event in events if event.name() == kind]
+
+
+@pytest.mark.parametrize("size", [100, 3 * MIB])
+def test_the_profiler_sees_each_tensor_once(size):
+    assert memory_events(lambda: torch.empty(size, dtype=torch.uint8)) == [size, -size]
+
+
+def test_the_profiler_sees_a_failure():
+    def fail():
         with pytest.raises(torch.OutOfMemoryError):
             torch.empty(2 * MACHINE, dtype=torch.uint8)
-    events = profile.profiler.kineto_results.events()
-    assert [event.nbytes() for event in events if event.name() == "[memory]"] == [3 * MIB, -3 * MIB]
-    assert any(event.name() == "[OutOfMemory]" for event in events)
+
+    assert len(memory_events(fail, "[OutOfMemory]")) == 1
+
+
+@needs_onednn
+@pytest.mark.parametrize("words", [16, MIB])
+def test_the_profiler_sees_each_raw_block_once(words):
+    dense = torch.rand(words)
+    assert memory_events(dense.to_mkldnn) == [dense.nbytes, -dense.nbytes]
 
 
 @pytest.mark.parametrize("size", [MACHINE + 1, 1 << 50, (1 << 63) - 1])
