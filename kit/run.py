@@ -90,16 +90,18 @@ def results_of(part: Part, kit: Kit, deadline: float) -> Iterator[Result]:
         yield Result("", "failed", f"the kit could not run it or read its answer: {error!r}")
 
 
-def run_parts(parts: Sequence[Part], kit: Kit, report: Report, end: float, gentle: bool) -> None:
-    kept = LAST_PARTS_SHARE * (end - time.monotonic())
-    for index, part in enumerate(parts):
+def run_parts(parts: Sequence[Part], kit: Kit, report: Report, end: float, shared_gpu: bool) -> None:
+    last_parts_run = not shared_gpu and any(part.disturbs for part in parts)
+    deadline = end - last_parts_run * LAST_PARTS_SHARE * (end - time.monotonic())
+    for part in parts:
         began = time.monotonic()
         report.begin(part.name, part.about)
-        if gentle and part.disturbs:
+        if part.disturbs:
+            deadline = end
+        if shared_gpu and part.disturbs:
             report.add(Result("", "skipped", "--shared-gpu leaves it out"))
         else:
-            keeps = not (gentle or part.disturbs) and any(each.disturbs for each in parts[index:])
-            for result in results_of(part, kit, end - kept if keeps else end):
+            for result in results_of(part, kit, deadline):
                 report.add(result)
         report.end(time.monotonic() - began)
     report.complete = True
@@ -125,8 +127,9 @@ def read_arguments() -> argparse.Namespace:
         if not any(part.name.startswith(start) for part in PARTS):
             parser.error(f"no part's name begins with {start!r}: --help lists them")
     starts = tuple(arguments.only or [""])
-    if any(part.name.startswith(starts) for part in PARTS if part.name[:5] in ("train", "speed")):
-        starts += ("pytorch",)
+    chosen = [part.name for part in PARTS if part.name.startswith(starts)]
+    if any(name.startswith(("train-", "speed-")) for name in chosen):
+        starts += ("pytorch",)  # which compiles what they load
     arguments.parts = [part for part in PARTS if part.name.startswith(starts)]
     return arguments
 

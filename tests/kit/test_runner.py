@@ -46,7 +46,7 @@ def test_a_hang_keeps_its_results_and_leaves_no_process(kit, tmp_path):
 def test_the_whole_runs_limit_skips_rather_than_fails(kit, tmp_path):
     hang = Part("hang", "", 1000, script("import signal; signal.pause()"))
     report = Report(tmp_path / "report.json", {"simulated": False}, [])
-    run_parts([hang, hang], kit, report, time.monotonic() + 0.2, gentle=False)
+    run_parts([hang, hang], kit, report, time.monotonic() + 0.2, shared_gpu=False)
     assert report.counts() == {"passed": 0, "failed": 0, "skipped": 2, "measured": 0}
 
 
