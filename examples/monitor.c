@@ -4,14 +4,13 @@
  *
  * It uses the first GPU, or the host if there is none, and runs until interrupted. */
 #include <arpa/inet.h>
-#include <poll.h>
+#include <microhttpd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "weir/pool.h"
@@ -52,52 +51,32 @@ static void *work(void *argument) {
   return NULL;
 }
 
-/* ---- The server: just enough HTTP for a scraper ---- */
+/* ---- The server ---- */
 
-static int listen_on_loopback(uint16_t port) {
-  struct sockaddr_in address = {
-      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof address;
-  int listener = socket(AF_INET, SOCK_STREAM, 0);
-  if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
-      bind(listener, (struct sockaddr *)&address, size) || listen(listener, 16) ||
-      getsockname(listener, (struct sockaddr *)&address, &size)) {
-    perror("monitor: cannot listen");
-    exit(EXIT_FAILURE);
-  }
-  printf("http://127.0.0.1:%d/metrics\n", ntohs(address.sin_port));
-  fflush(stdout);
-  return listener;
+static enum MHD_Result respond(struct MHD_Connection *client, unsigned status, const char *body) {
+  struct MHD_Response *response =
+      MHD_create_response_from_buffer(strlen(body), (void *)body, MHD_RESPMEM_MUST_COPY);
+  if (!response) return MHD_NO;
+  MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  enum MHD_Result queued = MHD_queue_response(client, status, response);
+  MHD_destroy_response(response);
+  return queued;
 }
 
-static void respond(int client, const char *status, const char *body) {
-  dprintf(client,
-          "HTTP/1.0 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-          "Content-Length: %zu\r\n\r\n%s",
-          status, strlen(body), body);
-}
-
-static void serve(weir_allocator *allocator, int client) {
-  struct timeval patience = {.tv_sec = 2};
-  setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-  setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  char request[4096] = "";
-  for (size_t length = 0; !strstr(request, "\r\n\r\n");) {
-    ssize_t got = read(client, request + length, sizeof request - 1 - length);
-    if (got <= 0) return;
-    length += (size_t)got;
+static enum MHD_Result serve(void *allocator, struct MHD_Connection *client, const char *path,
+                             const char *method, const char *version, const char *upload,
+                             size_t *upload_size, void **state) {
+  (void)version, (void)upload, (void)upload_size, (void)state;
+  if (strcmp(method, "GET") != 0 || strcmp(path, "/metrics") != 0) {
+    return respond(client, MHD_HTTP_NOT_FOUND, "Try /metrics.\n");
   }
-
-  static const char wanted[] = "GET /metrics ";
   char *metrics = NULL;
-  if (strncmp(request, wanted, strlen(wanted)) != 0) {
-    respond(client, "404 Not Found", "Try /metrics.\n");
-  } else if (weir_prometheus(allocator, &metrics) == WEIR_OK) { /* safe from any thread */
-    respond(client, "200 OK", metrics);
-  } else {
-    respond(client, "500 Internal Server Error", weir_last_error());
+  if (weir_prometheus(allocator, &metrics)) { /* safe from any thread */
+    return respond(client, MHD_HTTP_INTERNAL_SERVER_ERROR, weir_last_error());
   }
+  enum MHD_Result queued = respond(client, MHD_HTTP_OK, metrics);
   free(metrics);
+  return queued;
 }
 
 int main(int argc, char **argv) {
@@ -124,8 +103,19 @@ int main(int argc, char **argv) {
 
   signal(SIGINT, stop);
   signal(SIGTERM, stop);
-  signal(SIGPIPE, SIG_IGN);
-  struct pollfd listener = {.fd = listen_on_loopback((uint16_t)port), .events = POLLIN};
+  struct sockaddr_in address = {
+      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  struct MHD_Daemon *server =
+      MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD, port, NULL, NULL, serve, allocator,
+                       MHD_OPTION_SOCK_ADDR, &address, MHD_OPTION_END);
+  if (!server) {
+    perror("monitor: cannot listen");
+    return EXIT_FAILURE;
+  }
+  port = MHD_get_daemon_info(server, MHD_DAEMON_INFO_BIND_PORT)->port;
+  printf("http://127.0.0.1:%ld/metrics\n", port);
+  fflush(stdout);
+
   worker workers[WORKERS];
   for (unsigned i = 0; i < WORKERS; i++) {
     workers[i] =
@@ -135,15 +125,8 @@ int main(int argc, char **argv) {
     return EXIT_FAILURE;
   }
 
-  while (!stopping) {
-    int client = poll(&listener, 1, 100) > 0 ? accept(listener.fd, NULL, NULL) : -1;
-    if (client < 0) continue;
-    serve(allocator, client);
-    close(client);
-  }
-
   for (int i = 0; i < WORKERS; i++) pthread_join(workers[i].thread, NULL);
-  close(listener.fd);
+  MHD_stop_daemon(server);
   weir_destroy(allocator);
   return EXIT_SUCCESS;
 }
