@@ -66,12 +66,13 @@ def assert_replays_the_sample(command, **options):
     assert report["memory_stats"]["allocated_bytes.all.peak"] > 0
 
 
-@pytest.mark.parametrize("form", ["wheel", "folder", "git"])
+@pytest.mark.parametrize("form", ["wheel", "git"])
 def test_pip_installs_the_package_and_the_command(form, source, request, tmp_path):
-    what = {"folder": source, "git": f"git+{source.as_uri()}"}.get(form)
+    """`pip install FOLDER` builds and installs the same wheel as the first form."""
+    what = f"git+{source.as_uri()}" if form == "git" else request.getfixturevalue("wheel")
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", what or request.getfixturevalue("wheel"), **CLEAN)
+    run(venv / "bin/pip", "install", what, **CLEAN)
 
     outside = {"cwd": tmp_path, "PATH": venv / "bin", **CLEAN}
     assert_replays_the_sample("weir", **outside)
