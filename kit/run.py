@@ -90,7 +90,9 @@ def results_of(part: Part, kit: Kit, deadline: float) -> Iterator[Result]:
         yield Result("", "failed", f"the kit could not run it or read its answer: {error!r}")
 
 
-def run_parts(parts: Sequence[Part], kit: Kit, report: Report, end: float, shared_gpu: bool) -> None:
+def run_parts(
+    parts: Sequence[Part], kit: Kit, report: Report, end: float, shared_gpu: bool
+) -> None:
     last_parts_run = not shared_gpu and any(part.disturbs for part in parts)
     deadline = end - last_parts_run * LAST_PARTS_SHARE * (end - time.monotonic())
     for part in parts:

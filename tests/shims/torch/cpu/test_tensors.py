@@ -15,7 +15,9 @@ import weir
 import weir.torch
 
 MACHINE = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN")
+needs_onednn = pytest.mark.skipif(
+    not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN"
+)
 
 
 @pytest.mark.parametrize("size", [512, 513, MIB, 5 * MIB + 1])
