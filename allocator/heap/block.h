@@ -66,7 +66,7 @@ struct block {
   };
 };
 
-_Static_assert(sizeof(block_t) == 64, "a record is one cache line");
+static_assert(sizeof(block_t) == 64, "a record is one cache line");
 
 static inline uint32_t units_of(size_t bytes) { return (uint32_t)((bytes + UNIT - 1) / UNIT); }
 static inline size_t block_size(const block_t *block) { return block->units * UNIT; }
