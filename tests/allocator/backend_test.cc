@@ -162,6 +162,38 @@ TEST_F(CustomBackend, WithNoStreamsOrHandlesSaysSo) {
         "no handles");
 }
 
+TEST_F(CustomBackend, IsToldTheSizeOfBothKindsOfTraits) {
+  static int streams_described;
+  weir_backend table = ToyTable();
+  table.describe = [](void *context, int device, weir_device_traits *out) {
+    EXPECT_EQ(out->struct_size, sizeof *out);
+    EXPECT_FALSE(out->capacity || out->largest_allocation || out->demand_paged);
+    return ToyTable().describe(context, device, out);
+  };
+  table.stream_describe = [](void *, int, void *, weir_stream_traits *out) {
+    EXPECT_EQ(out->struct_size, sizeof *out);
+    EXPECT_FALSE(out->capture || out->is_default || out->capturing || out->barred);
+    return streams_described++, WEIR_OK;
+  };
+  const auto succeed = [](auto...) { return WEIR_OK; };
+  table.stream_id = succeed;
+  table.stream_query = table.event_query = succeed;
+  table.stream_wait = table.event_record = succeed;
+  table.event_create = succeed;
+  table.event_destroy = table.event_synchronize = table.stream_synchronize = succeed;
+  table.device_synchronize = succeed;
+  weir_device *device = Register(table);
+  weir_pool *pool = nullptr;
+  const weir_route route = RouteOf(this);
+  Free(Alloc(kKiB, this, device));
+  OK(weir_stream_attach(device, this));
+  OK(weir_stream_synchronize(device, this));
+  OK(weir_pool_create(device, nullptr, &pool));
+  OK(weir_route_begin(pool, &route));
+  OK(weir_stream_retire(device, this));
+  EXPECT_GT(streams_described, 0);
+}
+
 TEST_F(CustomBackend, ThatRepeatsAnAddressFailsTheCheck) {
   toy.next = kGiB;
   toy.repeats_addresses = true;

@@ -1,4 +1,7 @@
 // Allocators, devices, single blocks, and bad input.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <vector>
 
 #include "tests/allocator/fixture.h"
@@ -24,7 +27,7 @@ TEST_F(Blocks, ListingDevicesCreatesNoContext) {
   EXPECT_STREQ(info->label, "cuda:1");
   EXPECT_EQ(info->allocator, allocator);
   EXPECT_EQ(info->capacity, kGiB);
-  EXPECT_GE(info->alignment, 256U);
+  EXPECT_EQ(info->alignment, kUnit);
   EXPECT_FALSE(info->host_memory);
   EXPECT_EQ(weir_device_next(allocator, nullptr), gpu);
   EXPECT_EQ(weir_device_next(allocator, gpu), second);
@@ -57,9 +60,53 @@ TEST_F(Blocks, EveryAlignmentIsHonouredWithEitherBacking) {
       Alloc(1);
       void *pointer = nullptr;
       OK(weir_alloc_aligned(gpu, 1000, alignment, nullptr, &pointer));
-      EXPECT_EQ(Claim(pointer).address() % std::max<size_t>(alignment, 256), 0U) << alignment;
+      EXPECT_EQ(Claim(pointer).address() % std::max(alignment, kUnit), 0U) << alignment;
     }
   }
+}
+
+TEST_F(Blocks, AFreedAlignedOneServesTheSameRequestOnAFullDevice) {
+  for (const char *backing : {"backing:virtual", "backing:plain"}) {
+    for (const size_t size : {64 * kKiB, 2 * kMiB}) {
+      Start("capacity:16M", backing);
+      std::vector<void *> all;
+      void *pointer = nullptr;
+      while (!weir_alloc_aligned(gpu, size, 4 * kKiB, nullptr, &pointer)) all.push_back(pointer);
+      OK(weir_free(allocator, all.at(2)));
+      OK(weir_alloc_aligned(gpu, size, 4 * kKiB, nullptr, &pointer));
+    }
+  }
+}
+
+TEST_F(Blocks, AHugeAlignmentCostsAddressesButLittleMemory) {
+  for (const char *driver : {"capacity:80G", "capacity:256M"}) {
+    Start(driver);
+    for (int i = 0; i < 3; i++) {
+      void *pointer = nullptr;
+      OK(weir_alloc_aligned(gpu, kUnit, kGiB, nullptr, &pointer));
+      EXPECT_EQ(Claim(pointer).address() % kGiB, 0U);
+    }
+    EXPECT_LE(weir_max_memory_reserved(gpu), 16 * kMiB);
+  }
+}
+
+TEST_F(Blocks, AnOlderProgramsOptionsAreNotReadPastTheirEnd) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  auto *pages = static_cast<char *>(
+      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
+  for (const size_t size : {offsetof(weir_options, history), offsetof(weir_options, cuda_entry)}) {
+    auto *old = reinterpret_cast<weir_options *>(pages + page - size);
+    OK(weir_options_defaults(old, size));
+    OK(weir_options_parse(old, "memory_limit:5M"));
+    Stop();
+    OK(weir_create(old, &allocator));
+    weir_options whole;
+    weir_options_init(&whole);
+    OK(weir_get_options(allocator, &whole));
+    EXPECT_EQ(whole.memory_limit, 5 * kMiB);
+  }
+  munmap(pages, 2 * page);
 }
 
 TEST_F(Blocks, FreeNeighboursMergeAndSplitWithNoDriverCall) {

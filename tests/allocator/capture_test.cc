@@ -319,7 +319,54 @@ TEST_F(Capture, OnABlockingStreamKeepsWeirOffTheDefaultOne) {
         Free(Alloc(kSize, Borrowed()));
         OK(weir_empty_cache(gpu));
       }));
+      EXPECT_STREQ(sim_first_violation(), "");
     }
+  }
+  Begin();
+  sim_work(0, nullptr);
+  EXPECT_EQ(End(), nullptr) << "one touch of the default stream would have shown";
+  sim_clear_violations();
+}
+
+TEST_F(Capture, AReleasedPoolComesBackThoughAnUndeclaredOneSeemsOpen) {
+  for (const Manner each : {kDeclaredAttached, kDeclaredBorrowed, kDeclaredPerThread}) {
+    for (const bool by_emptying : {false, true}) {
+      Start("");
+      Prepare(kBorrowed);
+      void *bystander = Record([&] { Churn(kKiB, stream); });
+      Prepare(each);
+      void *graph = Record([&] { Churn(800 * kMiB, stream); });
+      sim_graph_launch(0, Borrowed(), graph);
+      Drop(graph);
+      FAILS(Ask(500 * kMiB), OUT_OF_MEMORY, "");  // the replay is still running
+      sim_synchronize(0);
+      if (by_emptying) OK(weir_empty_cache(gpu));
+      EXPECT_EQ(Reserved() < kSize, by_emptying) << each;
+      OK(Ask(500 * kMiB));
+      EXPECT_EQ(sim_calls("cuCtxSynchronize"), 0U);
+      sim_graph_destroy(bystander);
+    }
+  }
+}
+
+TEST_F(Capture, ABlockFreedInOneThatCannotBeWatchedStaysPendingForGood) {
+  for (const char *entry : {"cuUserObjectCreate", "cuGraphRetainUserObject"}) {
+    Start("");
+    Prepare(kBorrowed);
+    const Log log;
+    const Block input = Alloc(kSize, stream);
+    void *graph = Record([&] {
+      sim_fail(entry, 1, kCudaUnknown);
+      Free(Busy(input, stream));
+    });
+    EXPECT_PRED2(Holds, log.text, std::string("will not be reused: ") + entry);
+    EXPECT_EQ(weir_memory_allocated(gpu), 0U);
+    FAILS(weir_free(allocator, input), DOUBLE_FREE, "");
+    OK(weir_empty_cache(gpu));
+    Replay(graph);
+    Drop(graph);
+    FAILS(Ask(kGiB - kSize / 2, stream), OUT_OF_MEMORY, "64.00 pending");
+    EXPECT_FALSE(Alloc(kSize, stream).Overlaps(input));
   }
 }
 

@@ -1,4 +1,4 @@
-// The debug option.
+// The debug option, and the log.
 #include <algorithm>
 
 #include "tests/allocator/fixture.h"
@@ -11,6 +11,13 @@ using testing::internal::GetCapturedStderr;
 class Debug : public Weir {
  protected:
   void SetUp() override { Start("real_memory:true,capacity:64M", "debug:true"); }
+
+  void FallBack() {
+    Start("");
+    sim_fail_from("cuMemCreate", 1, kCudaUnknown);
+    for (int turn = 0; turn < 3; turn++) Alloc(4 * kMiB);
+    EXPECT_GT(Driver().allocations, 0U);
+  }
 };
 
 TEST_F(Debug, AFreedBlockIsPoisonedAfterItsWork) {
@@ -56,8 +63,49 @@ TEST_F(Debug, WithoutItNothingIsPrinted) {
   CaptureStderr();
   FAILS(weir_free(allocator, Alloc(222).start + 1), INTERIOR_POINTER, "");
   FAILS(Ask(2 * kGiB), OUT_OF_MEMORY, "");
+  FallBack();
   Stop();
   EXPECT_EQ(GetCapturedStderr(), "");
+}
+
+TEST_F(Debug, ALogCallbackGetsFindingsAsPrintableLinesInPlaceOfStandardError) {
+  const Log log;
+  CaptureStderr();
+  const Block overrun = Alloc(1000);
+  OK(weir_fill(gpu, nullptr, overrun, 0, 1001));
+  Disclaim(overrun);
+  FAILS(weir_free(allocator, overrun), CORRUPT, "overrun");
+  EXPECT_EQ(log.text, "warning: " + std::string(weir_last_error()) + "\n");
+  OK(weir_tag_set("\033[31mred\r\n%s%n"));
+  Alloc(222);
+  OK(weir_tag_set(nullptr));
+  Stop();
+  EXPECT_EQ(GetCapturedStderr(), "");
+  EXPECT_PRED2(Holds, log.text, "\nwarning: leaked 222 bytes");
+  EXPECT_PRED2(Holds, log.text, "%s%n\n");
+  EXPECT_EQ(std::count_if(log.text.begin(), log.text.end(), iscntrl), 2) << log.text;
+}
+
+TEST_F(Debug, FallingBackToPlainBackingIsNotedOnce) {
+  const Log log;
+  FallBack();
+  EXPECT_PRED2(Holds, log.text, "note: cuda:0 does without virtual backing: cuMemCreate");
+  EXPECT_EQ(log.lines, 1);
+}
+
+TEST_F(Debug, ChecksThatAnUndeclaredCaptureHoldsUpAreWarnedOfOnce) {
+  const Log log;
+  void *stream = Borrowed();
+  ASSERT_TRUE(sim_capture_begin(0, stream, SIM_CAPTURE_GLOBAL));
+  Free(Alloc(kKiB, stream));
+  void *graph = sim_capture_end(0, stream);
+  for (int turn = 0; turn < 3; turn++) Free(Alloc(kKiB));
+  EXPECT_EQ(sim_calls("cuMemsetD8Async"), 0U);
+  Free(Alloc(kKiB, stream));
+  EXPECT_GT(sim_calls("cuMemsetD8Async"), 0U) << "the warning's advice works";
+  EXPECT_PRED2(Holds, log.text, "warning: cuda:0 is not checked");
+  EXPECT_EQ(log.lines, 1);
+  sim_graph_destroy(graph);
 }
 
 TEST_F(Debug, PoisonWaitsForUnrecordedReadsUnderHandoffAll) {

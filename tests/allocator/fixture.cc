@@ -6,7 +6,28 @@ void Must(weir_status status) {
   if (status) throw std::runtime_error(weir_last_error());
 }
 
+template <typename... Arguments>
+void CallDriver(const char *name, Arguments... arguments) {
+  using Lookup = int (*)(const char *, void **, int, uint64_t, int *);
+  void *entry = nullptr;
+  reinterpret_cast<Lookup>(sim_entry())(name, &entry, 11000, 0, nullptr);
+  if (!entry || reinterpret_cast<int (*)(Arguments...)>(entry)(arguments...)) {
+    throw std::runtime_error(name);
+  }
+}
+
 }  // namespace
+
+Log::Log() {
+  weir_set_log_callback(
+      [](void *user, weir_log_level level, const char *message) {
+        auto *log = static_cast<Log *>(user);
+        log->text +=
+            (level == WEIR_LOG_NOTE ? "note: " : "warning: ") + std::string(message) + "\n";
+        log->lines++;
+      },
+      this);
+}
 
 void ExpectStatus(weir_status status, weir_status wanted, const char *words, const char *file,
                   int line) {
@@ -55,6 +76,15 @@ weir_pool *Weir::Pool(weir_pool_options options) {
 void *Weir::Attached(int device) {
   void *stream = sim_stream_create(device);
   Must(weir_stream_attach(Device(WEIR_CUDA, device), stream));
+  return stream;
+}
+
+void *Weir::Foreign(bool attached) {
+  void *context = nullptr, *stream = nullptr;
+  CallDriver("cuCtxCreate", &context, 0U, 0);
+  CallDriver("cuStreamCreate", &stream, 1U);
+  CallDriver("cuCtxPopCurrent", &context);
+  if (attached) Must(weir_stream_attach(gpu, stream));
   return stream;
 }
 

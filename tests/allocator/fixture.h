@@ -7,6 +7,7 @@
 
 #include <map>
 #include <mutex>
+#include <string>
 
 #include "tests/allocator/simulated.h"
 #include "tests/support/holds.h"
@@ -28,6 +29,14 @@ struct Block {
   }
 };
 
+// Takes the log while it lives, as lines that begin with "note: " or "warning: ".
+struct Log {
+  Log();
+  ~Log() { weir_set_log_callback(nullptr, nullptr); }
+  std::string text;
+  int lines = 0;
+};
+
 class Weir : public testing::Test {
  public:
   // Starts over. The texts are settings of the simulator and of weir.
@@ -40,6 +49,8 @@ class Weir : public testing::Test {
   weir_pool *Pool(weir_pool_options options = WEIR_POOL_OPTIONS_INIT);
   static void *Borrowed(int device = 0) { return sim_stream_create(device); }
   void *Attached(int device = 0);
+  // A stream of a context that is not the first device's primary one.
+  void *Foreign(bool attached);
 
   // These tell the simulator who owns which bytes, and end the test if the request fails. A null
   // device means `gpu`.

@@ -1,11 +1,13 @@
 // Rare orders of events that random programs seldom reach.
+#include <array>
+
 #include "tests/allocator/fixture.h"
 
 namespace {
 
 using Hazards = Weir;
 
-TEST_F(Hazards, AViewThatBeginsAndEndsWithOneChunkNeverServesItsBytesTwice) {
+TEST_F(Hazards, AnAliasThatBeginsAndEndsWithOneChunkNeverServesItsBytesTwice) {
   const size_t quarter = kMiB / 4;
   const Block before = Alloc(17 * quarter), middle = Alloc(5 * quarter),
               after = Alloc(18 * quarter);
@@ -42,21 +44,46 @@ TEST_F(Hazards, RestoringOverPartOfAPendingBlockWaitsForItsUses) {
 
 TEST_F(Hazards, ARestoreThatCouldNotWaitFreesNothing) {
   weir_pool *pool = Pool();
-  void *owner = Attached(), *unfenced = Attached(), *captured = Borrowed();
+  void *owner = Attached(), *eventless = Attached(), *captured = Borrowed();
   const Block first = Alloc(pool, 2 * kMiB, owner);
   weir_snapshot *saved = nullptr;
   OK(weir_pool_save(pool, &saved));
   Free(first);
   sim_synchronize(0);
-  ASSERT_TRUE(Alloc(pool, 2 * kMiB, unfenced).Overlaps(first));
+  ASSERT_TRUE(Alloc(pool, 2 * kMiB, eventless).Overlaps(first));
   sim_fail("cuEventRecord", 1, 999);
-  OK(weir_stream_retire(gpu, unfenced));
+  OK(weir_stream_retire(gpu, eventless));
   ASSERT_TRUE(sim_capture_begin(0, captured, SIM_CAPTURE_RELAXED));
   Free(Alloc(kKiB, captured));
   FAILS(weir_pool_restore(pool, saved), BUSY, "capture");
   EXPECT_EQ(weir_memory_allocated(gpu), 2 * kMiB);
   sim_graph_destroy(sim_capture_end(0, captured));
   weir_snapshot_destroy(saved);
+}
+
+TEST_F(Hazards, ARestoreWhoseAliasHasGoneFreesNothing) {
+  Start("", "slack:0");
+  weir_pool *pool = Pool();
+  const auto stitch = [&](int hole) {
+    std::array<Block, 4> blocks;
+    for (Block &block : blocks) block = Alloc(pool, 4 * kMiB);
+    Free(blocks[hole]);
+    Free(blocks[hole + 2]);
+    const int64_t moves = Stats().num_moves;
+    const std::array live = {blocks[1 - hole], blocks[3 - hole], Alloc(pool, 8 * kMiB)};
+    EXPECT_GT(Stats().num_moves, moves);
+    return live;
+  };
+  const auto old = stitch(0);
+  weir_snapshot *saved = nullptr;
+  OK(weir_pool_save(pool, &saved));
+  for (const Block &block : old) Free(block);
+  OK(weir_empty_cache(gpu));
+  const auto live = stitch(1);
+  FAILS(weir_pool_restore(pool, saved), ARGUMENT, "no longer");
+  weir_snapshot_destroy(saved);
+  for (const Block &block : live) Free(block);
+  EXPECT_EQ(weir_memory_allocated(gpu), 0U);
 }
 
 TEST_F(Hazards, ARestoreNeverSplitsASegmentOfAnUnsplitPool) {

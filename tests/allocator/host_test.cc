@@ -11,6 +11,14 @@
 #include "tests/allocator/child.h"
 #include "tests/allocator/fixture.h"
 
+// Stands in for a container's limit, unless it is 0.
+static size_t container_limit;
+
+extern "C" size_t __real_os_memory_capacity();
+extern "C" size_t __wrap_os_memory_capacity() {
+  return container_limit ? container_limit : __real_os_memory_capacity();
+}
+
 namespace {
 
 size_t PageSize() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
@@ -134,6 +142,17 @@ TEST_F(Host, MoreThanTheMachineHasIsRefusedAndLiveBlocksStay) {
   FAILS(Ask(capacity + 1, nullptr, host()), OUT_OF_MEMORY, "host:0 is out of memory");
   EXPECT_EQ(weir_memory_reserved(host()), kept.size);
   EXPECT_TRUE(IsAll(kept, 5));
+}
+
+TEST_F(Host, ItsCapacityAndThePinnedDevicesAreWhatTheSystemAllowsTheProcess) {
+  EXPECT_LE(__real_os_memory_capacity(), sysconf(_SC_PHYS_PAGES) * PageSize());
+  container_limit = 64 * kMiB;
+  for (weir_device *device : {host(), Device(WEIR_PINNED)}) {
+    EXPECT_EQ(weir_device_describe(device)->capacity, container_limit);
+    OK(Ask(40 * kMiB, nullptr, device));
+    FAILS(Ask(40 * kMiB, nullptr, device), OUT_OF_MEMORY, "Of its 64.00 MiB");
+  }
+  container_limit = 0;
 }
 
 // The kernel refuses at the same call as it does under strict overcommit.

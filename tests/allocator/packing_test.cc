@@ -245,4 +245,24 @@ TEST_F(Packing, ScarceAddressSpaceIsEnough) {
   EXPECT_EQ(Driver().allocations, 0U);
 }
 
+TEST_F(Packing, WhatFitsASmallCardFitsALimitOrAShareOfALargeOne) {
+  for (int bound = 0; bound < 5; bound++) {
+    const char *drivers[] = {"capacity:1G", "capacity:80G,held:79G", "capacity:80G"};
+    Start(drivers[std::min(bound, 2)], bound == 2 ? "memory_limit:1G" : "");
+    if (bound == 3) OK(weir_set_memory_limit(gpu, kGiB));
+    weir_pool_options options = WEIR_POOL_OPTIONS_INIT;
+    options.limit = kGiB;
+    const weir_route route = RouteOf(nullptr);
+    if (bound == 4) OK(weir_route_begin(Pool(options), &route));
+    Free(Alloc(960 * kMiB));
+    std::vector<Block> blocks(240);
+    for (Block &block : blocks) block = Alloc(4 * kMiB);
+    for (size_t i = 0; i < blocks.size(); i++) {
+      if (i % 8 != 3) Free(blocks[i]);
+    }
+    EXPECT_EQ(Ask(256 * kMiB), WEIR_OK) << bound << ": " << weir_last_error();
+    EXPECT_LE(weir_max_memory_reserved(gpu), kGiB);
+  }
+}
+
 }  // namespace

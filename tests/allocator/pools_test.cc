@@ -194,6 +194,28 @@ TEST_F(Pools, ARouteForThePerThreadStreamTakesOneThread) {
   EXPECT_EQ(Allocated(pool), kKiB);
 }
 
+TEST_F(Pools, ATokenEndsItsOwnRouteOrCaptureWhateverBeganLater) {
+  weir_pool *pool = Pool();
+  weir_route routes[] = {RouteOf(Attached()), RouteOf(Attached()), RouteOf(Attached())};
+  for (weir_route &route : routes) {
+    route.token = &route;
+    OK(&route == &routes[1] ? weir_capture_begin(pool, &route) : weir_route_begin(pool, &route));
+  }
+  FAILS(weir_route_end_by_token(pool, nullptr), ARGUMENT, "");
+  FAILS(weir_route_end_by_token(Pool(), &routes[0]), ARGUMENT, "with that token");
+  for (size_t ended = 0; ended < 3; ended++) {
+    OK(weir_route_end_by_token(pool, &routes[ended]));
+    FAILS(weir_route_end_by_token(pool, &routes[ended]), ARGUMENT, "with that token");
+    for (size_t i = 0; i < 3; i++) {
+      const Block block = Alloc(kKiB, routes[i].stream);
+      EXPECT_EQ(Allocated(pool), i > ended ? kKiB : 0) << ended << ", " << i;
+      Free(block);
+    }
+  }
+  OK(weir_capture_release(pool));
+  OK(weir_pool_destroy(pool));
+}
+
 TEST_F(Pools, TheNewestRouteThatMatchesWins) {
   weir_pool *older = Pool(), *newer = Pool();
   void *special = Borrowed();

@@ -1,6 +1,8 @@
 // Fork, exit, and devices that fail for good.
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 #include <sstream>
 
@@ -60,6 +62,77 @@ TEST_F(Process, AChildOfAParentThatNeverLoadedTheDriverMayUseIt) {
   EXPECT_TRUE(PassesInChild([&] { Alloc(kMiB, nullptr, Device(WEIR_CUDA)); }));
 }
 
+TEST_F(Process, AChildDoesNotWaitForAThreadThatWasInARouteOrACallback) {
+  weir_device *host = Device(WEIR_HOST);
+  weir_pool *pool = nullptr;
+  OK(weir_pool_create(host, nullptr, &pool));
+  OK(weir_set_memory_limit(host, kMiB));
+  Pause in_route, in_callback;
+  RouteThrough(in_route, pool);
+  RelieveThrough(in_callback, host);
+  std::thread asker([&] { FAILS(Ask(4 * kMiB, nullptr, host), OUT_OF_MEMORY, ""); });
+  for (Pause *pause : {&in_route, &in_callback}) {
+    pause->AwaitThread();
+    EXPECT_TRUE(PassesInChild([&] {
+      OK(weir_route_end(pool));
+      OK(weir_callbacks_remove(host, &in_callback));
+    }));
+    pause->End();
+  }
+  asker.join();
+}
+
+TEST_F(Process, AMappingCallbackMayReadTheOptionsWhileAForkWaitsForIt) {
+  weir_device *host = Device(WEIR_HOST);
+  Pause pause;
+  weir_callbacks callbacks = WEIR_CALLBACKS_INIT;
+  callbacks.user = &pause;
+  callbacks.on_map = [](void *user, weir_device *device, uint64_t, void *, size_t) {
+    static_cast<Pause *>(user)->Stay();
+    weir_options options;
+    weir_options_init(&options);
+    OK(weir_get_options(weir_device_describe(device)->allocator, &options));
+  };
+  OK(weir_callbacks_add(host, &callbacks));
+  std::thread mapper([&] { OK(Ask(4 * kMiB, nullptr, host)); });
+  pause.AwaitThread();
+  const Rival forking(
+      [&] { EXPECT_TRUE(PassesInChild([&] { OK(Ask(8 * kMiB, nullptr, host)); })); });
+  EXPECT_TRUE(forking.Waits());
+  pause.End();
+  mapper.join();
+}
+
+TEST_F(Process, TheEndOfAThreadThatForkedIsNotItsChildsExit) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer allows no new thread in such a child";
+#endif
+  Stop();
+  const weir_options options = Simulate("", "");
+  OK(weir_create(&options, &allocator));
+  pid_t child = 0;
+  std::thread([&] {
+    if ((child = fork())) return;
+    alarm(60);
+    gpu = Device(WEIR_CUDA);
+    std::thread([this, forker = pthread_self()] {
+      _exit(pthread_join(forker, nullptr) ? -1 : Ask(kMiB));
+    }).detach();
+  }).join();
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(Environment, AnUnknownKeyIsQuotedWithoutItsControlCharacters) {
+  EXPECT_TRUE(PassesInChild([] {
+    setenv("WEIR_CONF", "be\033[2J\a\nep:1", 1);
+    weir_allocator *allocator = nullptr;
+    FAILS(weir_default(&allocator), BAD_OPTION, "WEIR_CONF: unknown option \"be");
+    EXPECT_EQ(std::string(weir_last_error()).find_first_of("\033\a\n"), std::string::npos);
+  }));
+}
+
 std::string TracePath() { return testing::TempDir() + "process_test_trace.csv"; }
 
 std::string TakeTrace() {
@@ -117,6 +190,31 @@ TEST(Exit, NoDriverCallIsMadeOnceItHasBegunAndTheTraceIsClosed) {
   testing::FLAGS_gtest_death_test_style = "threadsafe";
   for (const bool from_main_thread : {true, false}) {
     EXPECT_EXIT(Leaver::Run(from_main_thread), testing::ExitedWithCode(0), "");
+  }
+  EXPECT_PRED2(Holds, TakeTrace(), "# end");
+}
+
+void ExitFromASignalIn(const char *entry, const std::string &settings) {
+  alarm(60);
+  std::signal(SIGUSR1, [](int) { std::exit(7); });  // NOLINT(bugprone-signal-handler): programs do
+  const weir_options options = Simulate("", settings);
+  OK(weir_create(&options, &Leaver::allocator));
+  OK(weir_device_get(Leaver::allocator, WEIR_CUDA, 0, &Leaver::gpu));
+  sim_set_hook(
+      [](const char *called, void *wanted) {
+        if (std::strcmp(called, static_cast<char *>(wanted)) == 0) std::raise(SIGUSR1);
+      },
+      const_cast<char *>(entry));
+  OK(weir_alloc(Leaver::gpu, kMiB, sim_stream_create(0), Leaver::blocks));
+}
+
+TEST(Exit, FromASignalHandlerNeedsNoLockThatItsThreadHolds) {
+  testing::FLAGS_gtest_death_test_style = "threadsafe";
+  for (const std::string &settings : {std::string(), "trace_file:" + TracePath()}) {
+    // Under the device's lock, and under its mapping mutex.
+    for (const char *entry : {"cuStreamGetId", "cuMemCreate"}) {
+      EXPECT_EXIT(ExitFromASignalIn(entry, settings), testing::ExitedWithCode(7), "");
+    }
   }
   EXPECT_PRED2(Holds, TakeTrace(), "# end");
 }

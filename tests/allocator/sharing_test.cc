@@ -1,8 +1,10 @@
 // Trimming, callbacks, and blocks in other processes.
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <set>
+#include <thread>
 #include <tuple>
 #include <vector>
 
@@ -172,6 +174,66 @@ TEST_F(Sharing, AMappingCallbackMayReadAndFreeButNotChangeMemory) {
   };
   Alloc(10 * kMiB);
   EXPECT_EQ(weir_memory_allocated(gpu), 10 * kMiB);
+}
+
+TEST_F(Sharing, OfTwoDevicesMappingCallbacksThatAllocateOnEachOtherOneIsRefused) {
+  struct Meeting {
+    Weir *test;
+    weir_device *second;
+    std::atomic<int> inside = 0, refused = 0;
+  } meeting = {this, Device(WEIR_CUDA, 1)};
+  weir_callbacks callbacks = WEIR_CALLBACKS_INIT;
+  callbacks.user = &meeting;
+  callbacks.on_map = [](void *user, weir_device *device, uint64_t, void *, size_t) {
+    auto &[test, second, inside, refused] = *static_cast<Meeting *>(user);
+    if (++inside > 2) return;
+    while (inside < 2) std::this_thread::yield();
+    const weir_status status =
+        test->Ask(100 * kMiB, nullptr, device == second ? test->gpu : second);
+    if (status) FAILS(status, BUSY, "mapping callback");
+    refused += status != WEIR_OK;
+  };
+  for (weir_device *device : {gpu, meeting.second}) OK(weir_callbacks_add(device, &callbacks));
+  std::thread other([&] { Alloc(kKiB, nullptr, meeting.second); });
+  Alloc(kKiB);
+  other.join();
+  EXPECT_GE(meeting.refused, 1);
+}
+
+TEST_F(Sharing, SegmentCallbacksTakePlainMemoryOverFromMappingCallbacks) {
+  using Bytes = std::pair<size_t, size_t>;  // in chunks, and in segments
+  Bytes heard;
+  weir_callbacks callbacks = WEIR_CALLBACKS_INIT;
+  callbacks.user = &heard;
+  callbacks.on_map = [](void *sum, auto, auto, auto, size_t size) {
+    static_cast<Bytes *>(sum)->first += size;
+  };
+  callbacks.on_unmap = [](void *sum, auto, auto, auto, size_t size) {
+    static_cast<Bytes *>(sum)->first -= size;
+  };
+  callbacks.on_segment_alloc = [](void *sum, auto, auto, auto, size_t size) {
+    static_cast<Bytes *>(sum)->second += size;
+  };
+  callbacks.on_segment_free = [](void *sum, auto, auto, auto, size_t size) {
+    static_cast<Bytes *>(sum)->second -= size;
+  };
+  weir_pool_options plain = WEIR_POOL_OPTIONS_INIT;
+  plain.backing = WEIR_BACKING_PLAIN;
+  for (const bool older_program : {false, true}) {
+    if (older_program) callbacks.struct_size = offsetof(weir_callbacks, on_segment_alloc);
+    Start("");
+    Alloc(Pool(plain), 2 * kMiB);
+    OK(weir_callbacks_add(gpu, &callbacks));
+    Alloc(8 * kMiB);
+    Free(Alloc(Pool(plain), 4 * kMiB));
+    for (int look = 0; look < 2; look++) {
+      size_t in_segments = older_program ? 0 : (look ? 2 : 6) * kMiB;
+      EXPECT_EQ(heard, Bytes(Reserved() - in_segments, in_segments));
+      OK(weir_empty_cache(gpu));
+    }
+    Stop();
+    EXPECT_EQ(heard, Bytes());
+  }
 }
 
 TEST_F(Sharing, OnlyPlainBackingCanBeExported) {

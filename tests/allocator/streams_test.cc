@@ -46,7 +46,7 @@ TEST_F(Streams, OfEveryKindKeepTheirBlocksUntilFinished) {
   }
 }
 
-TEST_F(Streams, ThatWeirCreatesAreAttachedAndFencedWhenDestroyed) {
+TEST_F(Streams, ThatWeirCreatesAreAttachedAndGetAnEventWhenDestroyed) {
   void *stream = nullptr;
   OK(weir_stream_create(gpu, &stream));
   OK(weir_stream_attach(gpu, stream));
@@ -70,11 +70,11 @@ TEST_F(Streams, BothNamesOfTheDefaultStreamShareACache) {
   EXPECT_TRUE(Alloc(kSize, nullptr).Overlaps(first));
 }
 
-TEST_F(Streams, AFenceDoesNotCoverALaterFree) {
+TEST_F(Streams, AnEventDoesNotCoverALaterFree) {
   void *stream = Attached();
   const Block late = Alloc(kSize, stream);
   Churn(2 * kMiB, stream);
-  Alloc(kSize, Attached());  // fences the stream
+  Alloc(kSize, Attached());  // records an event on the stream
   sim_finish(0, stream);
   Free(Busy(late, stream));
   EXPECT_FALSE(Alloc(kSize, Attached()).Overlaps(late));
@@ -171,7 +171,7 @@ TEST_F(Streams, AttachesNest) {
   EXPECT_EQ(sim_calls("cuEventRecord"), 1U);
 }
 
-TEST_F(Streams, AttachingAgainKeepsTheCacheAndRenewsTheFence) {
+TEST_F(Streams, AttachingAgainKeepsTheCacheAndRenewsTheEvent) {
   void *stream = Attached();
   const Block kept = Alloc(kSize, stream), cached = Churn(kSize, stream);
   OK(weir_stream_retire(gpu, stream));
@@ -297,6 +297,188 @@ TEST_F(Streams, TwoHundredOnEachOfEightDevicesExhaustNothing) {
     EXPECT_LE(sim_count(index).physical_bytes, kGiB);
   }
   EXPECT_EQ(Driver().allocations, 0U);
+}
+
+TEST_F(Streams, AFreeOnTheBlocksOwnIsAPlainFree) {
+  for (void *stream : {static_cast<void *>(nullptr), Attached(), Borrowed()}) {
+    const Block block = Busy(Alloc(kSize, stream), stream);
+    Disclaim(block);
+    OK(weir_free_on_stream(gpu, block, stream));
+    EXPECT_EQ(Alloc(kSize, stream).start, block.start);
+  }
+  EXPECT_EQ(sim_calls("cuEventRecord"), 1U) << "the borrowed one's";
+}
+
+TEST_F(Streams, AFreeOnAnotherWaitsForItOnAnyDevice) {
+  for (const int type : {WEIR_CUDA, WEIR_PINNED}) {
+    for (int kind = 0; kind < 5; kind++) {
+      Start("");
+      sim_set_device(0);
+      OK(weir_enable_peer_access(gpu, Device(WEIR_CUDA, 1)));
+      void *owner = Attached(), *const users[] = {nullptr, Attached(), Borrowed(), nullptr,
+                                                  Attached(1)};
+      const int index = kind / 3;
+      const Block block = Busy(Alloc(kSize, owner, Device(type)), users[kind], index);
+      Disclaim(block);
+      OK(weir_free_on_stream(Device(WEIR_CUDA, index), block, users[kind]));
+      EXPECT_EQ(weir_memory_allocated(Device(type)), 0U);
+      EXPECT_FALSE(Alloc(kSize, owner, Device(type)).Overlaps(block)) << kind;
+      sim_finish_all();
+      EXPECT_TRUE(Alloc(kSize, owner, Device(type)).Overlaps(block)) << kind;
+    }
+  }
+}
+
+TEST_F(Streams, AFreeOnOneThroughThePinnedDeviceWaitsForIt) {
+  weir_device *pinned = Device(WEIR_PINNED);
+  void *owner = Attached(), *user = Attached(1);
+  const Block block = Busy(Alloc(kSize, owner, pinned), user, 1);
+  Disclaim(block);
+  OK(weir_free_on_stream(pinned, block, user));
+  EXPECT_FALSE(Alloc(kSize, owner, pinned).Overlaps(block));
+}
+
+TEST_F(Streams, AFreeOnOneThatIsRefusedLeavesTheBlockLive) {
+  const Block block = Alloc(kSize);
+  OK(weir_free_on_stream(gpu, nullptr, nullptr));
+  FAILS(weir_free_on_stream(nullptr, block, nullptr), ARGUMENT, "weir_free_on_stream");
+  FAILS(weir_free_on_stream(gpu, block, Borrowed(1)), ARGUMENT, "belongs to cuda:1");
+  FAILS(weir_free_on_stream(gpu, block.start + kUnit, nullptr), INTERIOR_POINTER, "");
+  FAILS(weir_free_on_stream(gpu, this, nullptr), FOREIGN_POINTER, "");
+  EXPECT_EQ(weir_memory_allocated(gpu), kSize);
+  Free(block);
+  FAILS(weir_free_on_stream(gpu, block, nullptr), DOUBLE_FREE, "");
+}
+
+// The ways in which a stream comes to have work on a block.
+enum Use { kOwn, kRecorded, kOnPeer, kPinned };
+
+class AnyUse : public Weir, public testing::WithParamInterface<Use> {
+ protected:
+  // Two such blocks cannot be reserved at once.
+  static constexpr size_t kMost = 600 * kMiB;
+
+  void Begin(const char *settings = "") {
+    Start("", settings);
+    const int index = GetParam() == kOnPeer;
+    keeper = GetParam() == kPinned ? Device(WEIR_PINNED) : Device(WEIR_CUDA, index);
+    other = Attached(index);
+    if (GetParam() == kOnPeer) OK(weir_enable_peer_access(keeper, gpu));
+    OK(weir_set_memory_limit(keeper, kGiB));
+  }
+
+  Block UsedOn(void *stream, size_t size = kSize) {
+    if (GetParam() == kOwn || GetParam() == kPinned)
+      return Busy(Alloc(size, stream, keeper), stream);
+    return Share(Alloc(size, other, keeper), stream);
+  }
+
+  bool IsReused(Block block) { return Alloc(block.size, other, keeper).Overlaps(block); }
+
+  // A borrowed stream's block, after the stream has been attached and retired.
+  Block Detach(void *stream) {
+    const Block block = UsedOn(stream);
+    OK(weir_stream_attach(gpu, stream));
+    OK(weir_stream_retire(gpu, stream));
+    return block;
+  }
+
+  weir_device *keeper = nullptr;
+  void *other = nullptr;
+};
+
+INSTANTIATE_TEST_SUITE_P(, AnyUse, testing::Values(kOwn, kRecorded, kOnPeer, kPinned));
+
+TEST_P(AnyUse, OnAnotherContextsStreamKeepsTheBlockUntilFinished) {
+  for (const bool attached : {false, true}) {
+    Begin();
+    void *stream = Foreign(attached);
+    const Block block = UsedOn(stream);
+    Free(block);
+    EXPECT_FALSE(IsReused(block));
+    sim_finish_all();
+    EXPECT_TRUE(IsReused(block));
+  }
+}
+
+TEST_P(AnyUse, OnAnotherContextsStreamIsWaitedForWhenFullEmptiedOrDestroyed) {
+  for (const bool attached : {false, true}) {
+    for (const char *settings : {"", "stream_wait:never"}) {
+      Begin(settings);
+      void *stream = Foreign(attached);
+      Free(UsedOn(stream, kMost));
+      Free(Alloc(kMost, other, keeper));
+      Free(UsedOn(stream));
+      OK(weir_empty_cache(keeper));
+      EXPECT_EQ(weir_memory_reserved(keeper) + sim_unfinished(0, stream), 0U);
+      Free(UsedOn(stream));
+      Stop();
+      EXPECT_EQ(sim_unfinished(0, stream), 0U);
+    }
+  }
+}
+
+TEST_P(AnyUse, OfALiveBlockOnAnotherContextsStreamIsWaitedForByDestroy) {
+  for (const bool attached : {false, true}) {
+    SCOPED_TRACE(attached ? "attached" : "borrowed");
+    Begin();
+    void *stream = Foreign(attached);
+    UsedOn(stream);
+    Stop();
+    EXPECT_EQ(sim_unfinished(0, stream), 0U);
+  }
+}
+
+TEST_P(AnyUse, OnAnotherContextsStreamIsNotEndedByAWaitForTheDevice) {
+  Begin();
+  void *stream = Foreign(true);
+  const Block foreign = UsedOn(stream, kMost), native = UsedOn(Borrowed());
+  sim_fail_from("cuEventRecord", 1, kCudaUnknown);
+  Free(foreign);
+  Free(native);
+  OK(weir_empty_cache(keeper));
+  EXPECT_GT(sim_calls("cuCtxSynchronize"), 0U);
+  FAILS(Ask(kMost, other, keeper), OUT_OF_MEMORY, "");
+  sim_stop_failing();
+  Alloc(kMost, other, keeper);
+}
+
+// The simulator aborts on a dead handle.
+TEST_P(AnyUse, FromBeforeAnAttachLetsTheStreamBeDestroyedAfterTheRetire) {
+  Begin();
+  void *stream = Borrowed();
+  const Block block = Detach(stream);
+  sim_stream_destroy(stream);
+  Free(block);
+  Free(Alloc(kSize, other, keeper));
+  OK(weir_empty_cache(keeper));
+  EXPECT_EQ(weir_memory_reserved(keeper), 0U);
+}
+
+TEST_P(AnyUse, FromBeforeAnAttachMayGoOnAfterTheRetire) {
+  Begin();
+  void *stream = Borrowed();
+  const Block block = Detach(stream);
+  sim_finish_all();
+  Free(Busy(block, stream));
+  EXPECT_FALSE(IsReused(block));
+  UsedOn(stream, kKiB);  // which shows that the stream is alive
+  EXPECT_FALSE(IsReused(block));
+  sim_finish_all();
+  EXPECT_TRUE(IsReused(block));
+  EXPECT_EQ(Driver().host_waits, 0U);
+}
+
+TEST_P(AnyUse, FromBeforeAnAttachIsNotEndedByTheHeirToTheHandle) {
+  Begin();
+  void *stream = Borrowed();
+  const Block block = Detach(stream);
+  sim_stream_destroy(stream);
+  ASSERT_EQ(Borrowed(), stream);
+  Free(block);
+  EXPECT_FALSE(UsedOn(stream).Overlaps(block));
+  sim_finish(0, stream);
+  EXPECT_FALSE(IsReused(block));
 }
 
 // A PyTorch program allocates on a side stream, reads on the main one with no record_stream,

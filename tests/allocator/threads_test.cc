@@ -102,49 +102,91 @@ TEST_F(Threads, ACaptureIsNotDeclaredWhileAnotherThreadsCallCouldRuinIt) {
       Free(block);
       OK(weir_empty_cache(gpu));
     });
-    std::future<void> declared = std::async(std::launch::async, [&] {
-      OK(weir_capture_begin(pool, &route));
-      EXPECT_TRUE(sim_capture_begin(0, stream, SIM_CAPTURE_RELAXED));
-    });
-    EXPECT_EQ(declared.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
-    stall.Finish();
-    declared.get();
+    {
+      const Rival declaring([&] {
+        OK(weir_capture_begin(pool, &route));
+        EXPECT_TRUE(sim_capture_begin(0, stream, SIM_CAPTURE_RELAXED));
+      });
+      EXPECT_TRUE(declaring.Waits());
+      stall.Finish();
+    }
     sim_graph_destroy(sim_capture_end(0, stream));
     OK(weir_capture_end(pool));
   }
 }
 
 TEST_F(Threads, EndingARouteOrACallbackWaitsForThoseInside) {
-  struct Visit {
-    std::promise<void> entered;
-    std::atomic<bool> left = false;
-    bool Stay() {
-      entered.set_value();
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
-      return !(left = true);
-    }
-  } in_route, in_callback;
+  Pause in_route, in_callback;
   weir_pool *pool = Pool();
-  weir_route route = WEIR_ROUTE_INIT;
-  route.user = &in_route;
-  route.matches = [](void *visit, void *) { return static_cast<Visit *>(visit)->Stay(); };
-  weir_callbacks callbacks = WEIR_CALLBACKS_INIT;
-  callbacks.user = &in_callback;
-  callbacks.on_pressure = [](void *visit, weir_device *, size_t) {
-    return static_cast<Visit *>(visit)->Stay();
-  };
-  std::future<void> routing = in_route.entered.get_future();
-  std::future<void> relieving = in_callback.entered.get_future();
-  OK(weir_route_begin(pool, &route));
-  OK(weir_callbacks_add(gpu, &callbacks));
+  RouteThrough(in_route, pool);
+  RelieveThrough(in_callback, gpu);
   std::thread asker([&] { FAILS(Ask(2 * kGiB), OUT_OF_MEMORY, ""); });
-  routing.wait();
-  OK(weir_route_end(pool));
-  EXPECT_TRUE(in_route.left);
-  relieving.wait();
-  OK(weir_callbacks_remove(gpu, &in_callback));
-  EXPECT_TRUE(in_callback.left);
+  in_route.AwaitThread();
+  const Rival ending([&] { OK(weir_route_end(pool)); });
+  EXPECT_TRUE(ending.Waits());
+  in_route.End();
+  in_callback.AwaitThread();
+  const Rival removing([&] { OK(weir_callbacks_remove(gpu, &in_callback)); });
+  EXPECT_TRUE(removing.Waits());
+  in_callback.End();
   asker.join();
+}
+
+// It would hang if the device's lock were held.
+TEST_F(Threads, NobodyWaitsWhileADevicesContextIsCreated) {
+  const weir_route route = RouteOf(kPerThread);
+  Block elsewhere;
+  const std::function<weir_status()> first_uses[] = {
+      [&] { return Ask(kKiB, kPerThread); }, [&] { return weir_stream_attach(gpu, Borrowed()); },
+      [&] { return weir_record_stream(gpu, elsewhere, kPerThread); },
+      [&] { return weir_route_begin(Pool(), &route); },
+      [&] { return weir_capture_begin(Pool(), &route); }};
+  for (const auto &first_use : first_uses) {
+    Start("");
+    elsewhere = Alloc(kKiB, nullptr, Device(WEIR_CUDA, 1));
+    const Block block = Alloc(kKiB, nullptr, Device(WEIR_CUDA, 1));
+    const Stall stall("cuDevicePrimaryCtxRetain", [&] { OK(first_use()); });
+    Free(block);
+    FAILS(weir_free(allocator, this), FOREIGN_POINTER, "");  // which looks at every device
+  }
+}
+
+TEST_F(Threads, ARetireThatIsUnderWayDoesNotEndANewerAttachment) {
+  for (const bool pinned : {false, true}) {
+    Start("devices:3");
+    // A retire visits the devices in this order, and is held up on the first.
+    weir_device *first = Device(WEIR_CUDA, 1);
+    weir_device *last = pinned ? Device(WEIR_PINNED) : Device(WEIR_CUDA, 2);
+    if (!pinned) OK(weir_enable_peer_access(last, gpu));
+    void *stream = Attached();
+    const Block block = Alloc(4 * kMiB, nullptr, last);
+    OK(weir_record_stream(gpu, Alloc(kKiB, nullptr, first), stream));
+    OK(weir_record_stream(gpu, Alloc(4 * kMiB, nullptr, last), stream));
+    Stall stall(
+        "cuEventRecord", [&] { OK(weir_stream_retire(gpu, stream)); }, "cuEventRecord");
+    OK(weir_stream_attach(gpu, stream));
+    OK(weir_record_stream(gpu, block, stream));
+    stall.Finish();
+    sim_finish_all();
+    Free(Busy(block, stream));
+    EXPECT_FALSE(Alloc(4 * kMiB, nullptr, last).Overlaps(block)) << pinned;
+  }
+}
+
+// The simulator aborts on a dead handle.
+TEST_F(Threads, ARetireReachesARecordThatAPeerIsStillMaking) {
+  weir_device *second = Device(WEIR_CUDA, 1);
+  void *stream = Attached();
+  const Block block = Alloc(kKiB, nullptr, second);
+  Stall stall("cuStreamGetId", [&] { OK(weir_record_stream(gpu, block, stream)); });
+  {
+    const Rival retiring([&] { OK(weir_stream_retire(gpu, stream)); });
+    stall.Finish();
+  }
+  sim_stream_destroy(stream);
+  Free(block);
+  OK(weir_empty_cache(second));
+  EXPECT_EQ(weir_memory_reserved(second), 0U);
 }
 
 constexpr int kDevices = 4, kThreads = 16, kTurns = 700;
@@ -228,6 +270,11 @@ class Worker {
     sim_stream_destroy(std::exchange(stream_, usual));
   }
 
+  static void Reattach(weir_device *device, void *stream) {
+    OK(weir_stream_retire(device, stream));
+    OK(weir_stream_attach(device, stream));
+  }
+
   void Meddle(size_t choice) {
     weir_device *any = test_.Device(WEIR_CUDA, static_cast<int>(random_() % kDevices));
     weir_snapshot *snapshot = nullptr;
@@ -246,6 +293,7 @@ class Worker {
       case 5: OK(weir_configure(test_.allocator, random_() % 4 ? "history:0" : "history:9")); break;
       case 6: OK(weir_tag_set("a tag")); break;
       case 7: OK(weir_reset_peak_memory_stats(any)); break;
+      case 8: Reattach(test_.Device(WEIR_CUDA, (index_ + 1) % kDevices), side_); break;
       default: sim_finish((index_ + 1) % kDevices, side_);
     }
     weir_snapshot_destroy(snapshot);

@@ -102,7 +102,22 @@ TEST(Options, SizesTakeSuffixesAndFractions) {
       {"2TB", 2048 * kGiB},   {"18446744073709551615", SIZE_MAX}};
   for (const auto &[text, bytes] : cases) {
     EXPECT_EQ(Parsed("memory_limit:" + text).memory_limit, bytes) << text;
+    size_t size = 0;
+    EXPECT_EQ(weir_parse_size((" " + text + " ").c_str(), &size), WEIR_OK);
+    EXPECT_EQ(size, bytes) << text;
   }
+}
+
+TEST(Options, WhatIsNoSizeIsRefusedAndChangesNothing) {
+  size_t size = 7;
+  for (const char *text :
+       {"", "G", "-1", "1X", "1G,", "1 2", "18446744073709551616", "16777216T"}) {
+    EXPECT_EQ(weir_parse_size(text, &size), WEIR_ERROR_BAD_OPTION) << text;
+    EXPECT_PRED2(Holds, weir_last_error(), "'" + std::string(text) + "' is not a size");
+  }
+  EXPECT_EQ(weir_parse_size(nullptr, &size), WEIR_ERROR_ARGUMENT);
+  EXPECT_EQ(weir_parse_size("1", nullptr), WEIR_ERROR_ARGUMENT);
+  EXPECT_EQ(size, 7U);
 }
 
 TEST(Options, SlackIsAFractionOrAPercentage) {

@@ -1,5 +1,6 @@
 // Blocks that are stitched from several holes, and the second mappings that they live in.
 #include <cstring>
+#include <random>
 #include <vector>
 
 #include "tests/allocator/fixture.h"
@@ -9,7 +10,7 @@ namespace {
 constexpr size_t kHole = 256 * kMiB, kWall = 64 * kMiB, kStitched = 500 * kMiB;
 
 // A pool that is at its limit, so that only both of its holes together can serve kStitched bytes.
-class Views : public Weir {
+class Aliases : public Weir {
  protected:
   void SetUp() override { Perforate(""); }
 
@@ -48,7 +49,7 @@ class Views : public Weir {
   weir_snapshot *saved = nullptr;
 };
 
-TEST_F(Views, AStitchedBlockIsFoundAndCheckedLikeAnyOther) {
+TEST_F(Aliases, AStitchedBlockIsFoundAndCheckedLikeAnyOther) {
   const Block block = Stitch();
   weir_block_info found = WEIR_BLOCK_INFO_INIT;
   weir_ipc_handle handle;
@@ -60,7 +61,7 @@ TEST_F(Views, AStitchedBlockIsFoundAndCheckedLikeAnyOther) {
   FAILS(weir_free(allocator, block), DOUBLE_FREE, "");
 }
 
-TEST_F(Views, AStitchedBlockHoldsItsBytes) {
+TEST_F(Aliases, AStitchedBlockHoldsItsBytes) {
   Perforate("real_memory:true");
   const Block block = Stitch();
   sim_synchronize(0);
@@ -71,7 +72,7 @@ TEST_F(Views, AStitchedBlockHoldsItsBytes) {
   }
 }
 
-TEST_F(Views, ASnapshotCountsEachByteOnce) {
+TEST_F(Aliases, ASnapshotCountsEachByteOnce) {
   const Block block = Stitch();
   Save();
   size_t total = 0, live = 0;
@@ -83,7 +84,7 @@ TEST_F(Views, ASnapshotCountsEachByteOnce) {
   EXPECT_EQ(live, 1U);
 }
 
-TEST_F(Views, PeersReachThoseMadeBeforeAndAfter) {
+TEST_F(Aliases, PeersReachThoseMadeBeforeAndAfter) {
   for (const bool before : {false, true}) {
     Perforate("");
     if (before) Free(Stitch());
@@ -92,7 +93,7 @@ TEST_F(Views, PeersReachThoseMadeBeforeAndAfter) {
   }
 }
 
-TEST_F(Views, APendingBlockKeepsItsBytesAtBothAddresses) {
+TEST_F(Aliases, APendingBlockKeepsItsBytesAtBothAddresses) {
   void *side = Attached();
   Free(Share(Stitch(), side));
   Free(Busy(Alloc(pool, kHole, stream), stream));
@@ -102,7 +103,7 @@ TEST_F(Views, APendingBlockKeepsItsBytesAtBothAddresses) {
   EXPECT_EQ(Driver().mappings + Driver().reservations, 0U);
 }
 
-TEST_F(Views, AGraphKeepsOneThatItsPoolMadeEarlier) {
+TEST_F(Aliases, AGraphKeepsOneThatItsPoolMadeEarlier) {
   const Block input = Stitch();
   const weir_route route = RouteOf(stream);
   OK(weir_capture_begin(pool, &route));
@@ -119,7 +120,7 @@ TEST_F(Views, AGraphKeepsOneThatItsPoolMadeEarlier) {
   EXPECT_EQ(Reserved(), kWall);
 }
 
-TEST_F(Views, ASavedLayoutBringsAStitchedBlockBack) {
+TEST_F(Aliases, ASavedLayoutBringsAStitchedBlockBack) {
   const Block block = Stitch();
   OK(weir_pool_restore(pool, Save()));
   void *side = Attached();
@@ -133,7 +134,7 @@ TEST_F(Views, ASavedLayoutBringsAStitchedBlockBack) {
   }
 }
 
-TEST_F(Views, ASavedLayoutComesBackInAViewThatHasLostOtherChunks) {
+TEST_F(Aliases, ASavedLayoutComesBackInAnAliasThatHasLostOtherChunks) {
   Free(Stitch());
   const Block block = Alloc(pool, kHole + kWall, stream);
   const size_t before = Reserved();
@@ -145,7 +146,7 @@ TEST_F(Views, ASavedLayoutComesBackInAViewThatHasLostOtherChunks) {
   EXPECT_EQ(Claim(block, stream).size, kHole + kWall);
 }
 
-TEST_F(Views, ASavedLayoutTakesItsBytesBackFromAStitchedBlock) {
+TEST_F(Aliases, ASavedLayoutTakesItsBytesBackFromAStitchedBlock) {
   const Block plain = Alloc(pool, kHole, stream);
   Save();
   Free(plain);
@@ -154,8 +155,8 @@ TEST_F(Views, ASavedLayoutTakesItsBytesBackFromAStitchedBlock) {
   EXPECT_EQ(Claim(plain, stream).size, kHole);
 }
 
-// A full device of 16 chunks, where each choice of holes needs a view of its own.
-class ManyViews : public Weir {
+// A full device of 16 chunks, where each choice of holes needs an alias of its own.
+class ManyAliases : public Weir {
  protected:
   void SetUp() override {
     Start("capacity:32M");
@@ -189,12 +190,12 @@ class ManyViews : public Weir {
   Block spots_[16];
 };
 
-TEST_F(ManyViews, OldOnesAreDropped) {
+TEST_F(ManyAliases, OldOnesAreDropped) {
   MakeHundreds(true);
   EXPECT_LT(Driver().reservations, 140U);
 }
 
-TEST_F(ManyViews, NoneIsDroppedUnderTheWorkOfAStreamThatHasNoBlocksLeft) {
+TEST_F(ManyAliases, NoneIsDroppedUnderTheWorkOfAStreamThatHasNoBlocksLeft) {
   Open({5, 10});
   sim_finish(0, taker);
   Churn(2 * kGranule, Borrowed());
@@ -204,6 +205,25 @@ TEST_F(ManyViews, NoneIsDroppedUnderTheWorkOfAStreamThatHasNoBlocksLeft) {
   Close({5, 10});
   for (int other = 0; other < 200; other++) OK(weir_stream_retire(gpu, Attached()));
   MakeHundreds(false);
+  EXPECT_EQ(sim_calls("cuMemAddressFree") > 0, Driver().host_waits > 0);
+  sim_finish_all();
+  MakeHundreds(true);
+  EXPECT_GT(sim_calls("cuMemAddressFree"), 0U) << "only the work kept them";
+}
+
+// The stream owns no memory, like a receive that waits for another rank.
+TEST_F(ManyAliases, TheyStayBoundedBehindAStreamThatNeverMovesOn) {
+  Start("");
+  void *stuck = Attached(), *blocks[40] = {};
+  sim_busy(0, stuck);
+  std::mt19937 random(1);
+  for (int turn = 0; turn < 30000; turn++) {
+    void *&block = blocks[random() % 40];
+    OK(weir_free(allocator, block));
+    OK(weir_alloc(gpu, (2 + random() % 16) * kGranule, nullptr, &block));
+  }
+  EXPECT_GT(Stats().num_moves, 0);
+  EXPECT_LT(Driver().reservations, 300U);
 }
 
 }  // namespace
