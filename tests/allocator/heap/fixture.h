@@ -108,8 +108,8 @@ class Heap : public testing::Test {
 
   // Whether `count` cells in a row, from a multiple of `step`, all have one of these letters.
   static bool HasRow(const std::string &cells, const char *letters, size_t count, size_t step = 1) {
-    for (size_t at = 0; at + count <= cells.size(); at += step) {
-      if (cells.find_first_not_of(letters, at) >= at + count) return true;
+    for (size_t at = 0, end = 0; at + count <= cells.size(); at = round_up(end + 1, step)) {
+      if ((end = cells.find_first_not_of(letters, at)) >= at + count) return true;
     }
     return false;
   }

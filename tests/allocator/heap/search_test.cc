@@ -92,9 +92,10 @@ TEST_F(Runs, ChosenChunksHoldTheFreeBytesInARowAndSufficeIfWholeOnesDo) {
 
 class Placement : public Heap {
  protected:
-  budget_t RandomBudget() {
-    arena.footprint = Below(size_t{1} << Below(37));
-    const size_t room = Below(size_t{1} << (20 + Below(18)));
+  // Half of them leave barely the room that is needed.
+  budget_t RandomBudget(size_t needed) {
+    arena.footprint = Below(Below(2) ? 80 * GIB : GIB);
+    const size_t room = Below(2) ? needed + Below(2 * kGranule) : Below(MIB << Below(18));
     return {arena.footprint + room, room};
   }
 };
@@ -105,11 +106,11 @@ TEST_F(Placement, APlanCompletesTheBlockWithUnmappedGranulesAndKeepsWithinRoomIf
     std::string drawing;
     for (int stretch = 0; stretch < 4; stretch++) {
       drawing += RandomDrawing(kCellsPerGranule * (1 + Below(2)));
-      drawing += std::string(kCellsPerGranule * (1 + Below(1 << Below(7))), 'u') + " ";
+      drawing += std::string(kCellsPerGranule * (1 + Below(1 << Below(12))), 'u') + " ";
     }
     Lay(drawing);
     std::string cells = Cells(drawing);
-    const size_t count = 1 + Below(1 << Below(9)), step = size_t{1} << Below(3) * 2;
+    const size_t count = 1 + Below(1 << Below(14)), step = size_t{1} << Below(3) * 2;
     if (HasRow(cells, "os", count, step)) continue;
     SCOPED_TRACE(drawing + ": " + std::to_string(count) + " at " + std::to_string(step));
     const request_t request = Request(count, step == 1 ? UNIT : step * kCell);
@@ -118,8 +119,8 @@ TEST_F(Placement, APlanCompletesTheBlockWithUnmappedGranulesAndKeepsWithinRoomIf
     if (!window.first) continue;
     ASSERT_LE(window.unmapped, round_up(request.size, kGranule) + kGranule);
 
-    const budget_t budget = RandomBudget();
     const size_t asked = Below(2) ? window.unmapped : 1 + Below(window.unmapped);
+    const budget_t budget = RandomBudget(asked);
     plan_t plan = {};
     ASSERT_TRUE(placement_plan(&request, window, asked, budget, &plan));
     const std::vector<piece_t> pieces(plan.pieces.items, plan.pieces.items + plan.pieces.count);
@@ -150,7 +151,7 @@ TEST_F(Placement, SegmentsAndReservationsHoldTheRequestWithinTheirBounds) {
     geometry.unaligned_segments = Below(2);
     geometry.largest_allocation = UNIT << Below(32);
     const size_t needed = request.padded_size + geometry.unaligned_segments * UNIT;
-    const budget_t budget = RandomBudget();
+    const budget_t budget = RandomBudget(needed);
     const size_t segment = placement_segment_size(&request, budget);
     ASSERT_GE(segment, needed);
     ASSERT_LE(segment, std::max(needed, geometry.largest_allocation));
