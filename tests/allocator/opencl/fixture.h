@@ -1,13 +1,13 @@
 // The real OpenCL driver, under the layer.
-#ifndef WEIR_TESTS_OPENCL_FIXTURE_H
-#define WEIR_TESTS_OPENCL_FIXTURE_H
+#ifndef WEIR_TESTS_ALLOCATOR_OPENCL_FIXTURE_H
+#define WEIR_TESTS_ALLOCATOR_OPENCL_FIXTURE_H
 
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
 
-#include "tests/opencl/layer.h"
+#include "tests/allocator/opencl/layer.h"
 #include "tests/support/holds.h"
 
 extern "C" {
@@ -25,7 +25,7 @@ constexpr size_t kMiB = size_t{1} << 20;
 // The first call must come before OpenCL is loaded.
 inline layer_controls &Layer() {
   static auto *const controls = [] {
-    const char path[] = "tests/opencl/liblayer.so";
+    const char path[] = "tests/allocator/opencl/liblayer.so";
     setenv("OPENCL_LAYERS", path, 1);
     return static_cast<layer_controls *>(dlsym(dlopen(path, RTLD_NOW), "layer"));
   }();

@@ -1,6 +1,6 @@
 /* An OpenCL layer that makes the driver below it misbehave on request, and counts what it sees. */
-#ifndef WEIR_TESTS_OPENCL_LAYER_H
-#define WEIR_TESTS_OPENCL_LAYER_H
+#ifndef WEIR_TESTS_ALLOCATOR_OPENCL_LAYER_H
+#define WEIR_TESTS_ALLOCATOR_OPENCL_LAYER_H
 
 #include <stdbool.h>
 #include <stddef.h>

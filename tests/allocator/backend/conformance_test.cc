@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "tests/backend/fixture.h"
+#include "tests/allocator/backend/fixture.h"
 
 namespace {
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "tests/opencl/fixture.h"
+#include "tests/allocator/opencl/fixture.h"
 #include "weir/opencl.h"
 #include "weir/stats.h"
 

@@ -22,12 +22,12 @@ namespace {
 }
 
 TEST(Loading, TheToolkitsStubIsNoDriver) {
-  EXPECT_EXIT(CountDevices(cuda_backend, "tests/backend/libstub.so"),
+  EXPECT_EXIT(CountDevices(cuda_backend, "tests/allocator/backend/libstub.so"),
               testing::ExitedWithCode(WEIR_ERROR_NO_DRIVER), "0 devices: .* stub, not a driver");
 }
 
 TEST(Loading, ADriverOlderThanCuda12IsNoDriver) {
-  EXPECT_EXIT(CountDevices(cuda_backend, "tests/backend/libold.so"),
+  EXPECT_EXIT(CountDevices(cuda_backend, "tests/allocator/backend/libold.so"),
               testing::ExitedWithCode(WEIR_ERROR_NO_DRIVER), "0 devices: .* older than CUDA 12.0");
 }
 

@@ -1,6 +1,6 @@
 // A back end's table with its context, on a fresh simulated driver.
-#ifndef WEIR_TESTS_BACKEND_FIXTURE_H
-#define WEIR_TESTS_BACKEND_FIXTURE_H
+#ifndef WEIR_TESTS_ALLOCATOR_BACKEND_FIXTURE_H
+#define WEIR_TESTS_ALLOCATOR_BACKEND_FIXTURE_H
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "tests/opencl/layer.h"
+#include "tests/allocator/opencl/layer.h"
 
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS

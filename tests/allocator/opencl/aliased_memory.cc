@@ -1,11 +1,11 @@
-#include "tests/opencl/aliased_memory.h"
+#include "tests/allocator/opencl/aliased_memory.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
 
-#include "tests/opencl/fixture.h"
+#include "tests/allocator/opencl/fixture.h"
 #include "weir/opencl.h"
 
 bool alias_opencl_memory;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "tests/opencl/aliased_memory.h"
-#include "tests/opencl/fixture.h"
+#include "tests/allocator/opencl/aliased_memory.h"
+#include "tests/allocator/opencl/fixture.h"
 #include "tests/traces/files.h"
 
 extern "C" {

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "tests/backend/fixture.h"
+#include "tests/allocator/backend/fixture.h"
 
 namespace {
 
