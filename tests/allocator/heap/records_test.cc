@@ -17,14 +17,18 @@ TEST_F(Bins, ClassesRiseWithSizeAndAreNoWiderThanAThirtySecond) {
   }
 }
 
-TEST_F(Bins, ARequestsOwnClassComesFirstForAsManyLooksAsItIsGiven) {
+TEST_F(Bins, ARequestsOwnClassComesFirstForAFewLooks) {
   bins_t bins = {};
-  block_t exact = {}, too_short = {}, larger = {};
-  exact.units = 1030, too_short.units = 1025, larger.units = 5000;
-  for (block_t *block : {&exact, &too_short, &larger}) bins_insert(&bins, block);
-  EXPECT_EQ(bins_find(&bins, 1030, 2), &exact);
-  EXPECT_EQ(bins_find(&bins, 1030, 1), &larger);
-  EXPECT_EQ(bins_find(&bins, 5001, 2), nullptr);
+  block_t exact = {}, larger = {}, too_short[OWN_CLASS_LOOKS] = {};
+  exact.units = 1030, larger.units = 5000;
+  for (block_t *block : {&exact, &larger}) bins_insert(&bins, block);
+  for (block_t &block : too_short) {
+    EXPECT_EQ(bins_find(&bins, 1030), &exact);
+    block.units = 1025;
+    bins_insert(&bins, &block);
+  }
+  EXPECT_EQ(bins_find(&bins, 1030), &larger);
+  EXPECT_EQ(bins_find(&bins, 5001), nullptr);
 }
 
 TEST_F(Bins, AgreeWithASortedSet) {
@@ -48,7 +52,7 @@ TEST_F(Bins, AgreeWithASortedSet) {
 
     const uint32_t wanted = any_units();
     const auto best = model.lower_bound(wanted);
-    const block_t *found = bins_find(&bins, wanted, SIZE_MAX);
+    const block_t *found = bins_find(&bins, wanted);
     ASSERT_EQ(found != nullptr, best != model.end());
     ASSERT_TRUE(!found || (found->units >= wanted && found->bin == bin_of(*best)));
     ASSERT_EQ(bins_largest(&bins), model.empty() ? 0 : *model.rbegin() * UNIT);

@@ -20,7 +20,7 @@ unsigned mutex_tickets(int mutex) { return mutexes[mutex].next_ticket; }
 void enter_flight(void) { in_flight_enter(&flight); }
 void leave_flight(void) { in_flight_leave(&flight); }
 void drain_flight(void) { in_flight_drain(&flight, &locks[DEVICE_LOCK]); }
-bool flight_is_awaited(void) { return flight.awaited; }
+bool flight_is_awaited(void) { return flight.waiters != 0; }
 
 static weir_status do_nothing(void *context, int device, void *event) {
   (void)context, (void)device, (void)event;
