@@ -31,7 +31,7 @@ static void print_text(weir_allocator *allocator) {
 }
 
 static void print_json(weir_allocator *allocator) {
-  tree_writer json = tree_begin(stdout, TREE_JSON);
+  tree_writer_t json = tree_begin(stdout, TREE_JSON);
   tree_open(&json, NULL, TREE_MAP);
   tree_open(&json, "back_ends", TREE_LIST);
   int type = -1;

@@ -10,7 +10,7 @@
 typedef struct stats_key {
   const char *name;
   size_t offset;
-} stats_key;
+} stats_key_t;
 
 /* clang-format off */
 #define KEY(field) {#field, offsetof(weir_stats, field)}
@@ -20,7 +20,7 @@ typedef struct stats_key {
 /* clang-format on */
 
 /* In strcmp's order. */
-static const stats_key keys[] = {
+static const stats_key_t keys[] = {
     FAMILY(active),
     FAMILY(active_bytes),
     FAMILY(allocated_bytes),
@@ -46,11 +46,11 @@ static const stats_key keys[] = {
 enum { KEY_COUNT = sizeof keys / sizeof *keys };
 
 static int compare_name(const void *name, const void *entry) {
-  return strcmp(name, ((const stats_key *)entry)->name);
+  return strcmp(name, ((const stats_key_t *)entry)->name);
 }
 
 /* False if the caller's struct is from a release that lacked the field. */
-static bool read_value(const weir_stats *stats, const stats_key *entry, int64_t *out) {
+static bool read_value(const weir_stats *stats, const stats_key_t *entry, int64_t *out) {
   if (entry->offset + sizeof *out > stats->struct_size) return false;
   memcpy(out, (const char *)stats + entry->offset, sizeof *out);
   return true;
@@ -62,7 +62,7 @@ weir_status weir_stats_get(const weir_stats *stats, const char *key, int64_t *ou
   if (!stats || !key || !out) {
     return weir_fail(WEIR_ERROR_ARGUMENT, "weir_stats_get: an argument is null");
   }
-  const stats_key *entry = bsearch(key, keys, KEY_COUNT, sizeof *keys, compare_name);
+  const stats_key_t *entry = bsearch(key, keys, KEY_COUNT, sizeof *keys, compare_name);
   if (!entry) return weir_fail(WEIR_ERROR_ARGUMENT, "unknown stats key \"%.80s\"", key);
   if (read_value(stats, entry, out)) return WEIR_OK;
   return weir_fail(WEIR_ERROR_ARGUMENT,
@@ -71,11 +71,11 @@ weir_status weir_stats_get(const weir_stats *stats, const char *key, int64_t *ou
 }
 
 size_t weir_stats_json(const weir_stats *stats, char *buffer, size_t size) {
-  text_buffer out = text_begin(buffer, size);
+  text_buffer_t out = text_begin(buffer, size);
   if (!stats) return 0;
   const char *separator = "";
   text_append(&out, "{");
-  for (const stats_key *entry = keys; entry < keys + KEY_COUNT; entry++) {
+  for (const stats_key_t *entry = keys; entry < keys + KEY_COUNT; entry++) {
     int64_t value = 0;
     if (!read_value(stats, entry, &value)) continue;
     text_append(&out, "%s\"%s\": %" PRId64, separator, entry->name, value);

@@ -17,16 +17,16 @@ typedef struct quantity {
   const char *name;
   size_t offset;
   const char *help;
-} quantity;
+} quantity_t;
 
 /* One way to report a quantity. */
 typedef struct view {
   const char *prefix, *suffix, *type, *help;
   size_t offset; /* from the quantity's own */
   bool by_class;
-} view;
+} view_t;
 
-static const quantity families[] = {
+static const quantity_t families[] = {
     {"allocated_bytes", AT(allocated_bytes), "Bytes that callers hold, rounded"},
     {"requested_bytes", AT(requested_bytes), "Bytes of active blocks, unrounded"},
     {"active_bytes", AT(active_bytes), "Bytes held, or freed and still pending"},
@@ -38,14 +38,14 @@ static const quantity families[] = {
     {"reserved_segments", AT(segment), "Chunks and segments held from the driver"},
 };
 
-static const view family_views[] = {
+static const view_t family_views[] = {
     {"", "", "gauge", "", offsetof(weir_stat, current), true},
     {"peak_", "", "gauge", ": the peak", offsetof(weir_stat, peak), false},
     {"added_", "_total", "counter", ": all increases", offsetof(weir_stat, allocated), true},
     {"removed_", "_total", "counter", ": all decreases", offsetof(weir_stat, freed), true},
 };
 
-static const quantity counters[] = {
+static const quantity_t counters[] = {
     {"device_allocs", AT(num_device_alloc), "Times that memory was taken from the driver"},
     {"device_frees", AT(num_device_free), "Times that memory was given back to the driver"},
     {"moves", AT(num_moves), "Chunks moved to another address"},
@@ -56,16 +56,16 @@ static const quantity counters[] = {
     {"ooms", AT(num_ooms), "Requests that failed for lack of memory"},
 };
 
-static const view counter_view = {"", "_total", "counter", "", 0, false};
+static const view_t counter_view = {"", "_total", "counter", "", 0, false};
 
 /* The rows of whole devices, or those of private pools. */
 typedef struct selection {
-  const prometheus_row *rows;
+  const prometheus_row_t *rows;
   size_t count;
   bool pools;
-} selection;
+} selection_t;
 
-static void append_label(text_buffer *out, const char *name, const char *value) {
+static void append_label(text_buffer_t *out, const char *name, const char *value) {
   text_append(out, "%s=\"", name);
   while (value && *value) {
     size_t length = 0;
@@ -77,7 +77,7 @@ static void append_label(text_buffer *out, const char *name, const char *value) 
   text_append(out, "\"");
 }
 
-static void append_sample(text_buffer *out, const char *metric, const prometheus_row *row,
+static void append_sample(text_buffer_t *out, const char *metric, const prometheus_row_t *row,
                           const char *size_class, size_t offset) {
   int64_t value = 0;
   memcpy(&value, (const char *)row->stats + offset, sizeof value);
@@ -91,15 +91,16 @@ static void append_sample(text_buffer *out, const char *metric, const prometheus
   text_append(out, "} %" PRId64 "\n", value);
 }
 
-static void append_metric(text_buffer *out, selection from, const quantity *what, const view *how) {
+static void append_metric(text_buffer_t *out, selection_t from, const quantity_t *what,
+                          const view_t *how) {
   char metric[64];
-  text_buffer name = text_begin(metric, sizeof metric);
+  text_buffer_t name = text_begin(metric, sizeof metric);
   text_append(&name, "weir_%s%s%s%s", from.pools ? "pool_" : "", how->prefix, what->name,
               how->suffix);
   size_t offset = what->offset + how->offset;
   bool introduced = false;
   for (size_t i = 0; i < from.count; i++) {
-    const prometheus_row *row = &from.rows[i];
+    const prometheus_row_t *row = &from.rows[i];
     if ((row->pool_id != 0) != from.pools) continue;
     if (!introduced) {
       text_append(out, "# HELP %s %s%s.\n# TYPE %s %s\n", metric, what->help, how->help, metric,
@@ -115,7 +116,7 @@ static void append_metric(text_buffer *out, selection from, const quantity *what
   }
 }
 
-static void append_families(text_buffer *out, selection from) {
+static void append_families(text_buffer_t *out, selection_t from) {
   for (size_t i = 0; i < COUNT(families); i++) {
     for (size_t j = 0; j < COUNT(family_views); j++) {
       append_metric(out, from, &families[i], &family_views[j]);
@@ -123,18 +124,18 @@ static void append_families(text_buffer *out, selection from) {
   }
 }
 
-static size_t render(const prometheus_row *rows, size_t count, char *buffer, size_t size) {
-  text_buffer out = text_begin(buffer, size);
-  selection devices = {rows, count, false};
+static size_t render(const prometheus_row_t *rows, size_t count, char *buffer, size_t size) {
+  text_buffer_t out = text_begin(buffer, size);
+  selection_t devices = {rows, count, false};
   append_families(&out, devices);
   for (size_t i = 0; i < COUNT(counters); i++) {
     append_metric(&out, devices, &counters[i], &counter_view);
   }
-  append_families(&out, (selection){rows, count, true});
+  append_families(&out, (selection_t){rows, count, true});
   return out.length;
 }
 
-weir_status prometheus_render(const prometheus_row *rows, size_t count, char **out) {
+weir_status prometheus_render(const prometheus_row_t *rows, size_t count, char **out) {
   size_t size = render(rows, count, NULL, 0) + 1;
   *out = malloc(size);
   if (!*out) return weir_fail(WEIR_ERROR_HOST_MEMORY, "no room for %zu bytes of metrics", size);

@@ -26,8 +26,8 @@ typedef struct recorder_stream {
   size_t number;
 } recorder_stream_t;
 
-void recorder_init(recorder *trace) {
-  *trace = (recorder){.file = -1};
+void recorder_init(recorder_t *trace) {
+  *trace = (recorder_t){.file = -1};
   pthread_mutex_init(&trace->file_mutex, NULL);
   pthread_mutex_init(&trace->rows_mutex, NULL);
 }
@@ -51,7 +51,7 @@ weir_status recorder_expand_path(const char *pattern, char path[WEIR_PATH_MAX]) 
 
 /* ---- Rows, under rows_mutex ---- */
 
-static void append(recorder *trace, const char *text, size_t length) {
+static void append(recorder_t *trace, const char *text, size_t length) {
   if (!trace->open || trace->error) return;
   if (!ARRAY_RESERVE(trace->rows, length)) {
     trace->error = ENOMEM;
@@ -61,9 +61,9 @@ static void append(recorder *trace, const char *text, size_t length) {
   trace->rows.count += length;
 }
 
-static void append_text(recorder *trace, const char *text) { append(trace, text, strlen(text)); }
+static void append_text(recorder_t *trace, const char *text) { append(trace, text, strlen(text)); }
 
-static void append_tag(recorder *trace, const char *text) {
+static void append_tag(recorder_t *trace, const char *text) {
   /* A spreadsheet would run it as a formula. The reader trims the space. */
   append_text(trace, strchr("=+-@", *text) ? "\" " : "\"");
   for (const char *end = tag_written_end(text); text < end; text++) {
@@ -75,7 +75,7 @@ static void append_tag(recorder *trace, const char *text) {
 
 /* Nothing says when a stream dies. So a thread's own stream goes by the thread's id, which later
  * threads take over, and past the limit a new stream takes the number that has rested longest. */
-static size_t stream_number(recorder *trace, const recorder_row *row) {
+static size_t stream_number(recorder_t *trace, const recorder_row_t *row) {
   if (!row->stream) return 0;
   const uint64_t key = row->thread_bound ? ~(uint64_t)(uintptr_t)pthread_self() : row->stream;
   const size_t count = trace->streams.count;
@@ -94,7 +94,7 @@ static size_t stream_number(recorder *trace, const recorder_row *row) {
   return latest.number;
 }
 
-static void append_row(recorder *trace, recorder_row row) {
+static void append_row(recorder_t *trace, recorder_row_t row) {
   char line[160];
   switch (row.op) {
     case RECORD_ALLOC:
@@ -120,7 +120,7 @@ static void append_row(recorder *trace, recorder_row row) {
   append_text(trace, has_pool ? line : ",\n");
 }
 
-void recorder_add(recorder *trace, recorder_row row) {
+void recorder_add(recorder_t *trace, recorder_row_t row) {
   pthread_mutex_lock(&trace->rows_mutex);
   if (trace->open) append_row(trace, row);
   /* A program that has run out of memory may not live to fill the buffer. */
@@ -145,7 +145,7 @@ static int write_all(int file, const char *bytes, size_t size) {
 }
 
 /* A program that is recorded through WEIR_CONF makes no call that could return the error. */
-static void note_error(recorder *trace, int error) {
+static void note_error(recorder_t *trace, int error) {
   if (!error || trace->broken) return;
   trace->broken = true;
   trace->error = error;
@@ -154,10 +154,10 @@ static void note_error(recorder *trace, int error) {
 }
 
 /* Writes the rows so far and then `last`. */
-static void flush(recorder *trace, const char *last, bool stay_open) {
+static void flush(recorder_t *trace, const char *last, bool stay_open) {
   pthread_mutex_lock(&trace->rows_mutex);
   trace->open = trace->open && stay_open;
-  recorder_text full = trace->rows;
+  recorder_text_t full = trace->rows;
   trace->rows = trace->writing;
   trace->rows.count = 0;
   trace->writing = full;
@@ -168,7 +168,7 @@ static void flush(recorder *trace, const char *last, bool stay_open) {
   note_error(trace, trace->error ? trace->error : write_all(trace->file, last, strlen(last)));
 }
 
-static weir_status report(const recorder *trace, int error) {
+static weir_status report(const recorder_t *trace, int error) {
   if (!error) return WEIR_OK;
   return weir_fail(WEIR_ERROR_IO, "cannot write the trace %s: %s", trace->path,
                    os_describe_error(error).text);
@@ -180,7 +180,7 @@ static weir_status not_recording(void) {
 
 /* Opens and empties the file at `path`, or else a new one beside it if another recorder has that,
  * as when a child inherits WEIR_CONF. Returns an errno. */
-static int claim_file(recorder *trace) {
+static int claim_file(recorder_t *trace) {
   struct stat status;
   if ((trace->file = file_open(trace->path, 0)) < 0) return errno;
   if (fstat(trace->file, &status) != 0 || !S_ISREG(status.st_mode)) return 0;
@@ -200,7 +200,7 @@ static int claim_file(recorder *trace) {
   return 0;
 }
 
-static weir_status open_file(recorder *trace, const char *pattern) {
+static weir_status open_file(recorder_t *trace, const char *pattern) {
   if (trace->file >= 0) return weir_fail(WEIR_ERROR_BUSY, "already recording to %s", trace->path);
   weir_status status = recorder_expand_path(pattern, trace->path);
   if (status) return status;
@@ -221,28 +221,28 @@ static weir_status open_file(recorder *trace, const char *pattern) {
   return WEIR_OK;
 }
 
-static void end_file(recorder *trace) {
+static void end_file(recorder_t *trace) {
   flush(trace, "# end\n", false);
   flock(trace->file, LOCK_UN); /* a forked child's copy of the descriptor would keep the lock */
   if (close(trace->file) != 0) note_error(trace, errno);
   trace->file = -1;
 }
 
-weir_status recorder_open(recorder *trace, const char *pattern) {
+weir_status recorder_open(recorder_t *trace, const char *pattern) {
   pthread_mutex_lock(&trace->file_mutex);
   weir_status status = open_file(trace, pattern);
   pthread_mutex_unlock(&trace->file_mutex);
   return status;
 }
 
-void recorder_flush_if_due(recorder *trace) {
+void recorder_flush_if_due(recorder_t *trace) {
   if (!atomic_load_explicit(&trace->due, memory_order_relaxed)) return;
   pthread_mutex_lock(&trace->file_mutex);
   if (trace->file >= 0) flush(trace, "", true);
   pthread_mutex_unlock(&trace->file_mutex);
 }
 
-weir_status recorder_step(recorder *trace) {
+weir_status recorder_step(recorder_t *trace) {
   pthread_mutex_lock(&trace->file_mutex);
   if (trace->file >= 0) flush(trace, "step,,,,,,\n", true);
   weir_status status = trace->file < 0 ? not_recording() : report(trace, trace->error);
@@ -250,7 +250,7 @@ weir_status recorder_step(recorder *trace) {
   return status;
 }
 
-weir_status recorder_close(recorder *trace) {
+weir_status recorder_close(recorder_t *trace) {
   pthread_mutex_lock(&trace->file_mutex);
   const bool recording = trace->file >= 0;
   if (recording) end_file(trace);
@@ -259,7 +259,7 @@ weir_status recorder_close(recorder *trace) {
   free(trace->writing.items);
   free(trace->streams.items);
   pthread_mutex_lock(&trace->rows_mutex);
-  trace->rows = trace->writing = (recorder_text){0};
+  trace->rows = trace->writing = (recorder_text_t){0};
   memset(&trace->streams, 0, sizeof trace->streams);
   pthread_mutex_unlock(&trace->rows_mutex);
   weir_status status = recording ? report(trace, trace->error) : not_recording();
@@ -276,7 +276,7 @@ static bool lock_soon(pthread_mutex_t *mutex) {
   return false;
 }
 
-void recorder_close_at_exit(recorder *trace) {
+void recorder_close_at_exit(recorder_t *trace) {
   if (!lock_soon(&trace->file_mutex)) return;
   if (trace->file >= 0 && lock_soon(&trace->rows_mutex)) {
     pthread_mutex_unlock(&trace->rows_mutex); /* it was not this thread that held it */

@@ -18,56 +18,52 @@ typedef enum recorder_op {
   RECORD_OOM,
   RECORD_HOLD,   /* a pool that no graph held now has a hold */
   RECORD_RELEASE /* its last hold is gone, or a pool with no hold is destroyed */
-} recorder_op;
+} recorder_op_t;
 
 typedef struct recorder_row {
-  recorder_op op;
+  recorder_op_t op;
   uint64_t id, bytes;
   uint64_t stream;    /* any value that tells streams apart; 0 is the default stream */
   const char *device; /* must outlive the recorder */
   const char *tag;
   uint64_t pool;     /* of an alloc, an oom, a hold or a release; 0 is the default pool */
   bool thread_bound; /* the stream is one thread's own, and dies with it */
-} recorder_row;
+} recorder_row_t;
 
-typedef ARRAY_OF(char) recorder_text;
+typedef ARRAY_OF(char) recorder_text_t;
 
 typedef struct recorder {
   pthread_mutex_t file_mutex; /* taken first */
   int file;
-  recorder_text writing;
+  recorder_text_t writing;
   char path[WEIR_PATH_MAX + 32];
   bool broken; /* rows were lost, and nothing may follow the gap */
 
   pthread_mutex_t rows_mutex;
   bool open;
   atomic_int error; /* the first errno, after which rows are dropped */
-  recorder_text rows;
+  recorder_text_t rows;
   ARRAY_OF(struct recorder_stream) streams; /* the latest to be used is last */
   atomic_bool due;
-} recorder;
+} recorder_t;
 
 /* Also forgets, without touching it, whatever a forked child has inherited. */
-void recorder_init(recorder *trace);
+void recorder_init(recorder_t *trace);
 
 /* Replaces each "%p" with the process id. */
 weir_status recorder_expand_path(const char *pattern, char path[WEIR_PATH_MAX]);
 
-void recorder_add(recorder *trace, recorder_row row);
+void recorder_add(recorder_t *trace, recorder_row_t row);
 
 /* These touch the file, and log its first error. If another recorder has the file, the first
  * records beside it. */
-weir_status recorder_open(recorder *trace, const char *pattern);
-void recorder_flush_if_due(recorder *trace);
-weir_status recorder_step(recorder *trace);
-weir_status recorder_close(recorder *trace);
+weir_status recorder_open(recorder_t *trace, const char *pattern);
+void recorder_flush_if_due(recorder_t *trace);
+weir_status recorder_step(recorder_t *trace);
+weir_status recorder_close(recorder_t *trace);
 
 /* Ends the file, if there is one, and takes and frees no memory. A signal handler that calls exit
  * may have interrupted the recorder, so it gives up if the locks are not free within 0.2 s. */
-void recorder_close_at_exit(recorder *trace);
-
-typedef recorder recorder_t;
-typedef recorder_row recorder_row_t;
-typedef recorder_op recorder_op_t;
+void recorder_close_at_exit(recorder_t *trace);
 
 #endif

@@ -9,14 +9,14 @@ typedef struct pool_copy {
   weir_snapshot_pool view;
   weir_stats stats;
   char name[64];
-} pool_copy;
+} pool_copy_t;
 
 struct weir_snapshot {
   ARRAY_OF(weir_snapshot_segment) segments;
   ARRAY_OF(weir_snapshot_block) blocks;
   ARRAY_OF(weir_event) events;
-  ARRAY_OF(pool_copy) pools;
-  ARRAY_OF(tag *) tags;
+  ARRAY_OF(pool_copy_t) pools;
+  ARRAY_OF(tag_t *) tags;
   bool failed;
 };
 
@@ -31,12 +31,12 @@ struct weir_snapshot {
 
 weir_snapshot *snapshot_create(void) { return calloc(1, sizeof(weir_snapshot)); }
 
-static void keep(weir_snapshot *snapshot, tag *label) {
+static void keep(weir_snapshot *snapshot, tag_t *label) {
   if (label) ADD(snapshot, tags, tag_retain(label));
 }
 
 void snapshot_add_pool(weir_snapshot *snapshot, weir_snapshot_pool pool) {
-  pool_copy copy = {.view = pool, .stats = *pool.stats};
+  pool_copy_t copy = {.view = pool, .stats = *pool.stats};
   snprintf(copy.name, sizeof copy.name, "%s", pool.name);
   ADD(snapshot, pools, copy);
 }
@@ -46,7 +46,7 @@ void snapshot_add_segment(weir_snapshot *snapshot, weir_snapshot_segment segment
   ADD(snapshot, segments, segment);
 }
 
-void snapshot_add_block(weir_snapshot *snapshot, weir_snapshot_block block, tag *label) {
+void snapshot_add_block(weir_snapshot *snapshot, weir_snapshot_block block, tag_t *label) {
   block.tag = tag_text(label);
   block.context = tag_context(label);
   keep(snapshot, label);
@@ -57,7 +57,7 @@ void snapshot_add_block(weir_snapshot *snapshot, weir_snapshot_block block, tag 
   segment->block_count++;
 }
 
-void snapshot_add_event(weir_snapshot *snapshot, weir_event event, tag *label) {
+void snapshot_add_event(weir_snapshot *snapshot, weir_event event, tag_t *label) {
   event.tag = tag_text(label);
   event.context = tag_context(label);
   keep(snapshot, label);
@@ -70,7 +70,7 @@ weir_status snapshot_finish(weir_snapshot *snapshot, weir_snapshot **out) {
     return weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory for a snapshot");
   }
   for (size_t i = 0; i < snapshot->pools.count; i++) { /* the array has stopped moving */
-    pool_copy *copy = &snapshot->pools.items[i];
+    pool_copy_t *copy = &snapshot->pools.items[i];
     copy->view.name = copy->name;
     copy->view.stats = &copy->stats;
   }
@@ -103,6 +103,6 @@ const weir_event *weir_snapshot_event_at(const weir_snapshot *snapshot, size_t i
 }
 
 const weir_snapshot_pool *weir_snapshot_pool_at(const weir_snapshot *snapshot, size_t index) {
-  const pool_copy *copy = AT(snapshot, pools, index);
+  const pool_copy_t *copy = AT(snapshot, pools, index);
   return copy ? &copy->view : NULL;
 }

@@ -12,8 +12,8 @@ weir_snapshot *snapshot_create(void);
 void snapshot_add_pool(weir_snapshot *snapshot, weir_snapshot_pool pool);
 void snapshot_add_segment(weir_snapshot *snapshot, weir_snapshot_segment segment);
 /* Lengthens the latest segment by this block. */
-void snapshot_add_block(weir_snapshot *snapshot, weir_snapshot_block block, tag *label);
-void snapshot_add_event(weir_snapshot *snapshot, weir_event event, tag *label);
+void snapshot_add_block(weir_snapshot *snapshot, weir_snapshot_block block, tag_t *label);
+void snapshot_add_event(weir_snapshot *snapshot, weir_event event, tag_t *label);
 
 /* Hands the snapshot to `out`, or destroys it and fails. */
 weir_status snapshot_finish(weir_snapshot *snapshot, weir_snapshot **out);

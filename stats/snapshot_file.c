@@ -12,22 +12,22 @@
 
 enum { FORMAT_VERSION = 1 };
 
-static bool is_own_format(const tree_writer *tree) { return tree->encoding == TREE_JSON; }
+static bool is_own_format(const tree_writer_t *tree) { return tree->encoding == TREE_JSON; }
 
-static void write_device(tree_writer *tree, int type, int index) {
+static void write_device(tree_writer_t *tree, int type, int index) {
   if (is_own_format(tree)) tree_number(tree, "device_type", (uint64_t)type);
   tree_number(tree, "device", (uint64_t)index);
 }
 
 /* PyTorch's ids are pairs, of which a user's pool sets the second. */
-static void write_pool_id(tree_writer *tree, const char *key, uint64_t id) {
+static void write_pool_id(tree_writer_t *tree, const char *key, uint64_t id) {
   tree_open(tree, key, TREE_TUPLE);
   tree_number(tree, NULL, 0);
   tree_number(tree, NULL, id);
   tree_close(tree, TREE_TUPLE);
 }
 
-static void write_frames(tree_writer *tree, const char *text) {
+static void write_frames(tree_writer_t *tree, const char *text) {
   tree_open(tree, "frames", TREE_LIST);
   for (const char *last = tag_written_end(text); text < last;) {
     const char *end = memchr(text, '\n', (size_t)(last - text));
@@ -44,7 +44,7 @@ static void write_frames(tree_writer *tree, const char *text) {
 
 /* ---- Segments ---- */
 
-static void write_block(tree_writer *tree, const weir_snapshot_block *block) {
+static void write_block(tree_writer_t *tree, const weir_snapshot_block *block) {
   static const char *const states[] = {[WEIR_BLOCK_LIVE] = "active_allocated",
                                        [WEIR_BLOCK_PENDING] = "active_pending_free",
                                        [WEIR_BLOCK_FREE] = "inactive"};
@@ -58,7 +58,7 @@ static void write_block(tree_writer *tree, const weir_snapshot_block *block) {
   tree_close(tree, TREE_MAP);
 }
 
-static void write_segment(tree_writer *tree, const weir_snapshot *snapshot,
+static void write_segment(tree_writer_t *tree, const weir_snapshot *snapshot,
                           const weir_snapshot_segment *segment) {
   size_t first = segment->first_block;
   size_t end = first + segment->block_count;
@@ -92,7 +92,7 @@ static void write_segment(tree_writer *tree, const weir_snapshot *snapshot,
   tree_close(tree, TREE_MAP);
 }
 
-static void write_segments(tree_writer *tree, const weir_snapshot *snapshot) {
+static void write_segments(tree_writer_t *tree, const weir_snapshot *snapshot) {
   tree_open(tree, "segments", TREE_LIST);
   const weir_snapshot_segment *segment = NULL;
   for (size_t i = 0; (segment = weir_snapshot_segment_at(snapshot, i)); i++) {
@@ -105,7 +105,7 @@ static void write_segments(tree_writer *tree, const weir_snapshot *snapshot) {
 
 /* ---- History ---- */
 
-static void write_event(tree_writer *tree, const weir_event *event) {
+static void write_event(tree_writer_t *tree, const weir_event *event) {
   static const char *const actions[] = {[WEIR_EVENT_ALLOC] = "alloc",
                                         [WEIR_EVENT_FREE_REQUESTED] = "free_requested",
                                         [WEIR_EVENT_FREE_COMPLETED] = "free_completed",
@@ -133,7 +133,7 @@ static bool is_on(const weir_event *event, int type, int index) {
 }
 
 /* Writes one device's list. Its events lie together, at or after `first`. */
-static void write_trace(tree_writer *tree, const weir_snapshot *snapshot, size_t first, int type,
+static void write_trace(tree_writer_t *tree, const weir_snapshot *snapshot, size_t first, int type,
                         int index) {
   const weir_event *event = weir_snapshot_event_at(snapshot, first);
   while (event && !is_on(event, type, index)) event = weir_snapshot_event_at(snapshot, ++first);
@@ -160,7 +160,7 @@ static int last_cuda_index(const weir_snapshot *snapshot) {
 }
 
 /* The viewer finds a CUDA device's list by its index, so those come first, with none left out. */
-static void write_traces(tree_writer *tree, const weir_snapshot *snapshot) {
+static void write_traces(tree_writer_t *tree, const weir_snapshot *snapshot) {
   tree_open(tree, "device_traces", TREE_LIST);
   int last = last_cuda_index(snapshot);
   for (int index = 0; index <= last; index++) write_trace(tree, snapshot, 0, WEIR_CUDA, index);
@@ -178,7 +178,7 @@ static void write_traces(tree_writer *tree, const weir_snapshot *snapshot) {
 
 /* ---- The whole ---- */
 
-static void write_pools(tree_writer *tree, const weir_snapshot *snapshot) {
+static void write_pools(tree_writer_t *tree, const weir_snapshot *snapshot) {
   tree_open(tree, "pools", TREE_LIST);
   const weir_snapshot_pool *pool = NULL;
   for (size_t i = 0; (pool = weir_snapshot_pool_at(snapshot, i)); i++) {
@@ -193,13 +193,13 @@ static void write_pools(tree_writer *tree, const weir_snapshot *snapshot) {
 
 typedef struct snapshot_request {
   const weir_snapshot *snapshot;
-  tree_encoding encoding;
+  tree_encoding_t encoding;
 } snapshot_request_t;
 
 static void write_file(FILE *file, void *user) {
   const snapshot_request_t *request = user;
   const weir_snapshot *snapshot = request->snapshot;
-  tree_writer tree = tree_begin(file, request->encoding);
+  tree_writer_t tree = tree_begin(file, request->encoding);
   tree_open(&tree, NULL, TREE_MAP);
   if (is_own_format(&tree)) tree_number(&tree, "weir_snapshot", FORMAT_VERSION);
   write_segments(&tree, snapshot);

@@ -7,10 +7,10 @@
 
 enum { LABEL_WIDTH = 22, CELL_WIDTH = 13 };
 
-typedef enum unit { BYTES, COUNT } unit;
+typedef enum unit { BYTES, COUNT } unit_t;
 
 /* In whole-number arithmetic, so that the locale has no say in the decimal point. */
-static void format_bytes(text_buffer *out, int64_t bytes) {
+static void format_bytes(text_buffer_t *out, int64_t bytes) {
   static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   if (bytes < 1024) {
     text_append(out, "%" PRId64 " B", bytes);
@@ -22,9 +22,9 @@ static void format_bytes(text_buffer *out, int64_t bytes) {
   text_append(out, "%" PRId64 ".%" PRId64 " %s", tenths / 10, tenths % 10, units[index]);
 }
 
-static void append_cell(text_buffer *out, int64_t value, unit kind) {
+static void append_cell(text_buffer_t *out, int64_t value, unit_t kind) {
   char digits[32];
-  text_buffer cell = text_begin(digits, sizeof digits);
+  text_buffer_t cell = text_begin(digits, sizeof digits);
   if (kind == BYTES) {
     format_bytes(&cell, value);
   } else {
@@ -33,7 +33,7 @@ static void append_cell(text_buffer *out, int64_t value, unit kind) {
   text_append(out, " %*s", CELL_WIDTH - 1, digits);
 }
 
-static void append_row(text_buffer *out, const char *label, const weir_stat *stat, unit kind) {
+static void append_row(text_buffer_t *out, const char *label, const weir_stat *stat, unit_t kind) {
   text_append(out, "%-*s", LABEL_WIDTH, label);
   append_cell(out, stat->current, kind);
   append_cell(out, stat->peak, kind);
@@ -42,20 +42,21 @@ static void append_row(text_buffer *out, const char *label, const weir_stat *sta
   text_append(out, "\n");
 }
 
-static void append_with_pools(text_buffer *out, const char *label, const weir_stat_family *family) {
+static void append_with_pools(text_buffer_t *out, const char *label,
+                              const weir_stat_family *family) {
   append_row(out, label, &family->all, BYTES);
   append_row(out, "  large blocks", &family->large_pool, BYTES);
   append_row(out, "  small blocks", &family->small_pool, BYTES);
 }
 
-static void append_counter(text_buffer *out, const char *label, int64_t value) {
+static void append_counter(text_buffer_t *out, const char *label, int64_t value) {
   text_append(out, "%-*s", LABEL_WIDTH, label);
   append_cell(out, value, COUNT);
   text_append(out, "\n");
 }
 
 size_t weir_stats_summary(const weir_stats *stats, char *buffer, size_t size) {
-  text_buffer out = text_begin(buffer, size);
+  text_buffer_t out = text_begin(buffer, size);
   if (!stats) return 0;
   weir_stats s = {0};
   memcpy(&s, stats, stats->struct_size < sizeof s ? stats->struct_size : sizeof s);

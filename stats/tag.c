@@ -13,20 +13,20 @@ struct tag {
   atomic_size_t references;
   void *context;
   void (*release)(void *context);
-  tag *next_dead;
+  tag_t *next_dead;
   char text[];
 };
 
-static _Thread_local tag *current, *dead;
+static _Thread_local tag_t *current, *dead;
 
-tag *tag_current(void) { return current; }
+tag_t *tag_current(void) { return current; }
 
-tag *tag_retain(tag *label) {
+tag_t *tag_retain(tag_t *label) {
   if (label) atomic_fetch_add_explicit(&label->references, 1, memory_order_relaxed);
   return label;
 }
 
-void tag_release(tag *label) {
+void tag_release(tag_t *label) {
   if (!label || atomic_fetch_sub_explicit(&label->references, 1, memory_order_acq_rel) > 1) return;
   label->next_dead = dead;
   dead = label;
@@ -34,15 +34,15 @@ void tag_release(tag *label) {
 
 void tag_flush(void) {
   while (dead) {
-    tag *label = dead;
+    tag_t *label = dead;
     dead = label->next_dead;
     if (label->release) label->release(label->context);
     free(label);
   }
 }
 
-const char *tag_text(const tag *label) { return label ? label->text : ""; }
-void *tag_context(const tag *label) { return label ? label->context : NULL; }
+const char *tag_text(const tag_t *label) { return label ? label->text : ""; }
+void *tag_context(const tag_t *label) { return label ? label->context : NULL; }
 
 const char *tag_written_end(const char *text) {
   /* JSON may spend six bytes on one, and the readers take 1 MiB. */
@@ -52,7 +52,7 @@ const char *tag_written_end(const char *text) {
   return end;
 }
 
-static void replace_current(tag *label) {
+static void replace_current(tag_t *label) {
   tag_release(current);
   current = label;
   tag_flush();
@@ -80,7 +80,7 @@ weir_status weir_tag_set_context(const char *text, void *context, void (*release
   pthread_once(&once, create_exit_key);
   size_t text_size = text ? strlen(text) + 1 : 1;
   bool watched = have_exit_key && pthread_setspecific(exit_key, &exit_key) == 0;
-  tag *label = watched ? malloc(sizeof *label + text_size) : NULL;
+  tag_t *label = watched ? malloc(sizeof *label + text_size) : NULL;
   if (!label) {
     if (release) release(context);
     return weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory for a tag");

@@ -24,13 +24,13 @@ enum {
   PICKLE_BINUNICODE = 'X',
 };
 
-static void put(tree_writer *tree, int byte) { putc_unlocked(byte, tree->file); }
+static void put(tree_writer_t *tree, int byte) { putc_unlocked(byte, tree->file); }
 
-static void put_little_endian(tree_writer *tree, uint64_t value, int bytes) {
+static void put_little_endian(tree_writer_t *tree, uint64_t value, int bytes) {
   for (; bytes > 0; bytes--, value >>= 8) put(tree, (int)(value & 0xff));
 }
 
-static void put_json_string(tree_writer *tree, const char *text, const char *end) {
+static void put_json_string(tree_writer_t *tree, const char *text, const char *end) {
   put(tree, '"');
   while (text < end) {
     size_t length = 0;
@@ -48,7 +48,7 @@ static void put_json_string(tree_writer *tree, const char *text, const char *end
   put(tree, '"');
 }
 
-static void put_pickle_string(tree_writer *tree, const char *text, const char *end) {
+static void put_pickle_string(tree_writer_t *tree, const char *text, const char *end) {
   size_t total = 0;
   size_t length = 0;
   for (const char *at = text; at < end; total += length) text_next_character(&at, &length);
@@ -60,11 +60,11 @@ static void put_pickle_string(tree_writer *tree, const char *text, const char *e
   }
 }
 
-static void put_string(tree_writer *tree, const char *text, const char *end) {
+static void put_string(tree_writer_t *tree, const char *text, const char *end) {
   (tree->encoding == TREE_JSON ? put_json_string : put_pickle_string)(tree, text, end);
 }
 
-static void begin_value(tree_writer *tree, const char *key) {
+static void begin_value(tree_writer_t *tree, const char *key) {
   if (tree->encoding == TREE_JSON && tree->after_value) put(tree, ',');
   tree->after_value = true;
   if (!key) return;
@@ -72,8 +72,8 @@ static void begin_value(tree_writer *tree, const char *key) {
   if (tree->encoding == TREE_JSON) put(tree, ':');
 }
 
-tree_writer tree_begin(FILE *file, tree_encoding encoding) {
-  tree_writer tree = {.file = file, .encoding = encoding};
+tree_writer_t tree_begin(FILE *file, tree_encoding_t encoding) {
+  tree_writer_t tree = {.file = file, .encoding = encoding};
   if (encoding == TREE_PICKLE) {
     put(&tree, PICKLE_PROTO);
     put(&tree, 2);
@@ -81,9 +81,9 @@ tree_writer tree_begin(FILE *file, tree_encoding encoding) {
   return tree;
 }
 
-void tree_end(tree_writer *tree) { put(tree, tree->encoding == TREE_JSON ? '\n' : PICKLE_STOP); }
+void tree_end(tree_writer_t *tree) { put(tree, tree->encoding == TREE_JSON ? '\n' : PICKLE_STOP); }
 
-void tree_open(tree_writer *tree, const char *key, tree_container container) {
+void tree_open(tree_writer_t *tree, const char *key, tree_container_t container) {
   begin_value(tree, key);
   tree->after_value = false;
   if (tree->encoding == TREE_JSON) {
@@ -94,7 +94,7 @@ void tree_open(tree_writer *tree, const char *key, tree_container container) {
   }
 }
 
-void tree_close(tree_writer *tree, tree_container container) {
+void tree_close(tree_writer_t *tree, tree_container_t container) {
   static const int opcodes[] = {
       [TREE_MAP] = PICKLE_SETITEMS, [TREE_LIST] = PICKLE_APPENDS, [TREE_TUPLE] = PICKLE_TUPLE2};
   tree->after_value = true;
@@ -105,7 +105,7 @@ void tree_close(tree_writer *tree, tree_container container) {
   }
 }
 
-void tree_number(tree_writer *tree, const char *key, uint64_t value) {
+void tree_number(tree_writer_t *tree, const char *key, uint64_t value) {
   begin_value(tree, key);
   if (tree->encoding == TREE_JSON) {
     fprintf(tree->file, "%" PRIu64, value);
@@ -123,7 +123,7 @@ void tree_number(tree_writer *tree, const char *key, uint64_t value) {
   }
 }
 
-void tree_bool(tree_writer *tree, const char *key, bool value) {
+void tree_bool(tree_writer_t *tree, const char *key, bool value) {
   begin_value(tree, key);
   if (tree->encoding == TREE_JSON) {
     fputs(value ? "true" : "false", tree->file);
@@ -132,7 +132,7 @@ void tree_bool(tree_writer *tree, const char *key, bool value) {
   }
 }
 
-void tree_json(tree_writer *tree, const char *key, const char *format, ...) {
+void tree_json(tree_writer_t *tree, const char *key, const char *format, ...) {
   begin_value(tree, key);
   va_list arguments;
   va_start(arguments, format);
@@ -140,11 +140,11 @@ void tree_json(tree_writer *tree, const char *key, const char *format, ...) {
   va_end(arguments);
 }
 
-void tree_string(tree_writer *tree, const char *key, const char *text) {
+void tree_string(tree_writer_t *tree, const char *key, const char *text) {
   tree_substring(tree, key, text, text + strlen(text));
 }
 
-void tree_substring(tree_writer *tree, const char *key, const char *text, const char *end) {
+void tree_substring(tree_writer_t *tree, const char *key, const char *text, const char *end) {
   begin_value(tree, key);
   put_string(tree, text, end);
 }

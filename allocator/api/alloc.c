@@ -66,8 +66,10 @@ static weir_status allocate_locked(order_t *order, const stream_ref_t *ref, void
   unsigned reasons = driver_slow_reasons(&order->device->driver);
   order->guarded = reasons & SLOW_DEBUG && !ref->capturing && !pool_is_frozen(order->pool);
   tag_t *label = reasons & (SLOW_HISTORY | SLOW_TRACE | SLOW_DEBUG) ? tag_current() : NULL;
-  block_extra_t *extra = label ? block_extra_create(label) : NULL;
-  if (label && !extra) return no_host_memory();
+  uint64_t capture = ref->stream->mode == STREAM_ATTACHED ? 0 : ref->capture;
+  block_extra_t *extra = NULL;
+  if ((label || capture) && !(extra = block_extra_create(label))) return no_host_memory();
+  if (extra) extra->capture = capture;
 
   block_t *block = NULL;
   weir_status status = find_block(order, ref->stream, &block);

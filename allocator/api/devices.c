@@ -54,7 +54,7 @@ weir_status weir_device_find(weir_allocator *allocator, const char *name, weir_d
   int index = -1, type = -1;
   bool well_formed = !name[length] || parse_index(name + length + 1, &index);
   char types[256];
-  text_buffer list = text_begin(types, sizeof types);
+  text_buffer_t list = text_begin(types, sizeof types);
   for (const char *known; (known = weir_type_next(allocator, &type));) {
     if (well_formed && strncasecmp(known, name, length) == 0 && !known[length]) {
       return index < 0 ? weir_device_current(allocator, type, out)

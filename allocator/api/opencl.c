@@ -3,7 +3,7 @@
 #include "allocator/backend/opencl/state.h"
 #include "allocator/device/backends.h"
 
-static weir_status find_state(weir_allocator *allocator, opencl_state **out) {
+static weir_status find_state(weir_allocator *allocator, opencl_state_t **out) {
   const backend_t *backend = backend_find(allocator, WEIR_OPENCL);
   *out = backend->context;
   if (backend->traits.builtin) return opencl_load();
@@ -16,7 +16,7 @@ weir_status weir_opencl_adopt(weir_allocator *allocator, cl_context context, cl_
   if (!allocator || !context || !device || !out || flags & ~(unsigned)WEIR_OPENCL_BUFFERS) {
     return weir_fail(WEIR_ERROR_ARGUMENT, "weir_opencl_adopt: a null argument, or an unknown flag");
   }
-  opencl_state *state = NULL;
+  opencl_state_t *state = NULL;
   int index = 0;
   weir_status status = find_state(allocator, &state);
   if (!status) status = opencl_adopt(state, context, device, flags & WEIR_OPENCL_BUFFERS, &index);
@@ -32,11 +32,11 @@ weir_status weir_opencl_describe(weir_device *device, weir_opencl_info *out) {
   if (info->type != WEIR_OPENCL) {
     return weir_fail(WEIR_ERROR_BAD_DEVICE, "%s is not an OpenCL device", info->label);
   }
-  opencl_state *state = NULL;
+  opencl_state_t *state = NULL;
   weir_status status = find_state(info->allocator, &state);
   if (!status) status = opencl_open(state, info->index);
   if (status) return status;
-  const opencl_device *opened = &state->devices[info->index];
+  const opencl_device_t *opened = &state->devices[info->index];
   *out = (weir_opencl_info){out->struct_size, opened->context, opened->id, opened->default_queue,
                             opened->svm};
   return WEIR_OK;

@@ -6,12 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
-text_buffer text_begin(char *buffer, size_t size) {
+text_buffer_t text_begin(char *buffer, size_t size) {
   if (buffer && size) buffer[0] = '\0';
-  return (text_buffer){.buffer = buffer, .size = buffer ? size : 0};
+  return (text_buffer_t){.buffer = buffer, .size = buffer ? size : 0};
 }
 
-void text_append(text_buffer *out, const char *format, ...) {
+void text_append(text_buffer_t *out, const char *format, ...) {
   size_t room = out->length < out->size ? out->size - out->length : 0;
   va_list arguments;
   va_start(arguments, format);

@@ -8,12 +8,12 @@ typedef struct text_buffer {
   char *buffer;
   size_t size;
   size_t length; /* of the whole text */
-} text_buffer;
+} text_buffer_t;
 
 /* A null `buffer` only measures. Any other is terminated at every step. */
-text_buffer text_begin(char *buffer, size_t size);
+text_buffer_t text_begin(char *buffer, size_t size);
 
-void text_append(text_buffer *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void text_append(text_buffer_t *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* The character at `*cursor`, which must not be the terminator, as `*length` bytes of valid UTF-8.
  * A malformed byte gives U+FFFD. Moves the cursor past what it read. */

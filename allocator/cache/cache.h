@@ -14,6 +14,7 @@ typedef struct cache cache_t;
 /* What only some active blocks need. */
 typedef struct block_extra {
   uint64_t free_epoch; /* if pending */
+  uint64_t capture;    /* in which a borrowed stream allocated it, if any */
   tag_t *label;
   ARRAY_OF(stream_t *) uses;
 } block_extra_t;

@@ -10,15 +10,6 @@ NOINLINE void free_any_to_list(cache_t *cache, block_t *block) {
   free_to_list(cache, block, block->flags);
 }
 
-/* A block that is freed inside a capture may have been used in it, so the graph is one more user.
- */
-static weir_status note_capture(block_t *block) {
-  stream_ref_t owner = stream_ref_at_free(block->list->owner);
-  weir_status status = owner.capturing || owner.unknown ? block_add_use(block, &owner) : WEIR_OK;
-  stream_ref_drop(&owner);
-  return status;
-}
-
 static void quarantine(block_t *block) {
   BOOK(block->list->arena, ledger_begin_free, block->list->kind, (int64_t)block_size(block));
   block_extra_destroy(block->extra);
@@ -41,7 +32,13 @@ bool free_block(block_t *block) {
   cache_t *cache = block_pool(block)->cache;
   assert(block->state == BLOCK_LIVE && lock_is_mine(&cache->driver->lock));
   stream_t *owner = block->list->owner;
-  bool users_are_known = note_capture(block) == WEIR_OK;
+  /* A block that is freed inside a capture may have been used in it, so the graph is one more user.
+   * If it was allocated there too, the graph is its only one, and its stream needs no event. */
+  stream_ref_t ref = stream_ref_at_free(owner);
+  bool users_are_known = !ref.capturing && !ref.unknown;
+  for (int tries = 2; tries-- && !users_are_known;) users_are_known = !block_add_use(block, &ref);
+  bool only_captured = ref.capture && block->extra && block->extra->capture == ref.capture;
+  stream_ref_drop(&ref);
   *block_table_find(&cache->heap.blocks, block->address) = block->next;
   block->flags &= BLOCK_PLAIN | BLOCK_STITCHED;
   observe_block(WEIR_EVENT_FREE_REQUESTED, block, owner);
@@ -52,6 +49,6 @@ bool free_block(block_t *block) {
   } else {
     free_at_once(block);
   }
-  if (owner->mode != STREAM_ATTACHED) stream_record_event(owner);
+  if (owner->mode != STREAM_ATTACHED && !only_captured) stream_record_event(owner);
   return users_are_known;
 }

@@ -10,7 +10,7 @@
 static double in_mib(size_t bytes) { return (double)bytes / (double)MIB; }
 
 /* Whatever else stood in the way. */
-static void add_obstacles(text_buffer *message, const backing_t *backing,
+static void add_obstacles(text_buffer_t *message, const backing_t *backing,
                           const request_t *request) {
   const weir_pool *own = request->arena->pool;
   size_t for_graphs = 0, largest_block = pool_device(own)->info.largest_block;
@@ -49,7 +49,7 @@ weir_status oom_fail(backing_t *backing, const request_t *request) {
   observe_oom(request->arena->pool, request->list->owner, request->requested, unclaimed);
 
   char obstacles[320];
-  text_buffer message = text_begin(obstacles, sizeof obstacles);
+  text_buffer_t message = text_begin(obstacles, sizeof obstacles);
   add_obstacles(&message, backing, request);
   return FAIL(WEIR_ERROR_OUT_OF_MEMORY,
               "%s is out of memory: asked for %.2f MiB (%zu bytes). Of its %.2f MiB, weir has "

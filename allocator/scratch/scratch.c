@@ -11,16 +11,16 @@ enum { SMALLEST_BLOCK = 4096 };
 typedef struct weir_scratch_block {
   char *base;
   size_t size;
-} block;
+} block_t;
 
 /* A caller's buffer counts as the arena's one block. */
-static block block_at(const weir_scratch *arena, size_t index) {
-  return arena->blocks ? arena->blocks[index] : (block){arena->buffer, arena->capacity};
+static block_t block_at(const weir_scratch *arena, size_t index) {
+  return arena->blocks ? arena->blocks[index] : (block_t){arena->buffer, arena->capacity};
 }
 
 /* Serves a request from one block, at or after `offset`, if it fits there. */
 static void *bump(weir_scratch *arena, size_t index, size_t offset, size_t size, size_t alignment) {
-  block from = block_at(arena, index);
+  block_t from = block_at(arena, index);
   size_t padding = -((uintptr_t)from.base + offset) & (alignment - 1);
   size_t room = from.size - offset;
   if (padding > room || size > room - padding) return NULL;
@@ -44,12 +44,12 @@ static weir_status grow(weir_scratch *arena, size_t size, size_t alignment) {
   }
   if (status != WEIR_OK) return status;
 
-  block *blocks = realloc(arena->blocks, (arena->block_count + 1) * sizeof *blocks);
+  block_t *blocks = realloc(arena->blocks, (arena->block_count + 1) * sizeof *blocks);
   if (!blocks) {
     weir_free(weir_device_describe(arena->device)->allocator, base);
     return weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory to list a scratch arena's blocks");
   }
-  blocks[arena->block_count++] = (block){base, wanted};
+  blocks[arena->block_count++] = (block_t){base, wanted};
   arena->blocks = blocks;
   arena->capacity += wanted;
   return WEIR_OK;

@@ -27,9 +27,9 @@ void graphs_init(graph_refs_t *graphs, streams_t *streams, weir_pool *pool, uint
 void graphs_trace(const graph_refs_t *graphs, bool referenced) {
   const driver_t *driver = graphs->replays.keeper->driver;
   if (!(driver_slow_reasons(driver) & SLOW_TRACE)) return;
-  recorder_add(driver->recorder, (recorder_row){.op = referenced ? RECORD_HOLD : RECORD_RELEASE,
-                                                .pool = graphs->pool_id,
-                                                .device = driver->label});
+  recorder_add(driver->recorder, (recorder_row_t){.op = referenced ? RECORD_HOLD : RECORD_RELEASE,
+                                                  .pool = graphs->pool_id,
+                                                  .device = driver->label});
 }
 
 static void add_reference(graph_refs_t *graphs, size_t *count) {

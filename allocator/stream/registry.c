@@ -123,10 +123,12 @@ static weir_status get_record(streams_t *keeper, streams_t *home, void *handle, 
   }
   stream_t *stream = find_record(&wanted, traits->capturing);
   if (!stream) TRY(add_record(&wanted, &stream));
+  if (stream->mode != STREAM_ATTACHED || stream->generation < generation) {
+    stream->generation = generation;
+  }
   stream->mode = wanted.mode;
   stream->thread = wanted.thread;
   stream->seen_since_capture = true;
-  stream->generation = MAX(stream->generation, generation);
   if (generation) stream->last_use_epoch = UINT64_MAX;
   *out = stream;
   return WEIR_OK;

@@ -16,7 +16,7 @@ enum { THREADS_PER_BLOCK = 256, COUNTER_BYTES = KERNEL_COUNTERS * sizeof(uint32_
 
 typedef struct cuda_kernels {
   kernels common;
-  cuda_driver driver;
+  cuda_driver_t driver;
   LAUNCH_FUNCTIONS(CUDA_FUNCTION_FIELD)
   CUmodule module;
   CUfunction pattern, spin;
@@ -24,7 +24,7 @@ typedef struct cuda_kernels {
 } cuda_kernels;
 
 #define LAUNCH_SYMBOL(name, version, need) CUDA_SYMBOL(cuda_kernels, name, version, need)
-static const cuda_symbol symbols[] = {LAUNCH_FUNCTIONS(LAUNCH_SYMBOL)};
+static const cuda_symbol_t symbols[] = {LAUNCH_FUNCTIONS(LAUNCH_SYMBOL)};
 
 #define CALL(cuda, name, ...) cuda_check(&(cuda)->driver, "cu" #name, (cuda)->name(__VA_ARGS__))
 

@@ -88,7 +88,7 @@ void summary_print_text(const job *work, const replay_result *result, size_t cap
 
 /* ---- JSON ---- */
 
-static void write_device_members(tree_writer *json, const replay_device *device) {
+static void write_device_members(tree_writer_t *json, const replay_device *device) {
   tree_string(json, "label", device->label);
   tree_number(json, "peak_live", device->peak_live);
   tree_number(json, "peak_reserved", peak_reserved(device));
@@ -102,7 +102,7 @@ static void write_device_members(tree_writer *json, const replay_device *device)
 
 void summary_print_json(const job *work, const replay_result *result, size_t capacity) {
   const trace *recording = &work->recording;
-  tree_writer json = tree_begin(stdout, TREE_JSON);
+  tree_writer_t json = tree_begin(stdout, TREE_JSON);
   tree_open(&json, NULL, TREE_MAP);
   tree_string(&json, "file", work->name);
   tree_string(&json, "format", trace_format_name(recording->format));

@@ -24,7 +24,7 @@ typedef struct tag_use {
 } tag_use;
 
 typedef struct page {
-  tree_writer json;
+  tree_writer_t json;
   const job *work;
   const replay_result *result;
   profile *seen;
@@ -151,7 +151,7 @@ static void write_peak(page *p, size_t device, uint64_t base) {
 
 /* ---- Devices ---- */
 
-static void write_levels(tree_writer *json, const profile_device *device) {
+static void write_levels(tree_writer_t *json, const profile_device *device) {
   tree_open(json, "fullest", TREE_MAP);
   tree_number(json, "event", device->fullest_event);
   tree_number(json, "live", device->fullest.live);
@@ -222,7 +222,7 @@ static void write_tags(page *p) {
 static void write_data(page *p) {
   const trace *recording = &p->work->recording;
   const replay_result *result = p->result;
-  tree_writer *json = &p->json;
+  tree_writer_t *json = &p->json;
   tree_open(json, NULL, TREE_MAP);
   tree_number(json, "events", result->events);
   tree_number(json, "eventsPerSample", p->seen->events_per_sample);

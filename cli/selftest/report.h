@@ -9,7 +9,7 @@ typedef enum outcome { PASSED, FAILED, SKIPPED, MEASURED, OUTCOME_COUNT } outcom
 typedef struct report {
   FILE *out;
   bool json;
-  tree_writer tree;
+  tree_writer_t tree;
   const char *section;
   int counts[OUTCOME_COUNT];
 } report;

@@ -34,7 +34,7 @@ static void list_one(void *context, weir_aoti_tensor handle, const void *record)
 }
 
 size_t weir_aoti_list_handles(char *buffer, size_t size) {
-  text_buffer text = text_begin(buffer, size);
+  text_buffer_t text = text_begin(buffer, size);
   table_visit(list_one, &text);
   return text.length;
 }

@@ -356,7 +356,7 @@ TEST_F(Capture, ABlockFreedInOneThatCannotBeWatchedStaysPendingForGood) {
     const Log log;
     const Block input = Alloc(kSize, stream);
     void *graph = Record([&] {
-      sim_fail(entry, 1, kCudaUnknown);
+      sim_fail_from(entry, 1, kCudaUnknown);
       Free(Busy(input, stream));
     });
     EXPECT_PRED2(Holds, log.text, std::string("will not be reused: ") + entry);

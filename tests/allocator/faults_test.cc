@@ -162,7 +162,7 @@ class Faults : public Weir {
       Debugging();
       TRY(weir_empty_cache(gpu));
       // A block whose free could not note its graph is never reused.
-      const bool quarantined = Injected() && Stats().active.all.current == 1;
+      const bool quarantined = host.lasting && Injected() && Stats().active.all.current == 1;
       EXPECT_TRUE(Reserved() == 0 || sticky || quarantined);
       Get(kKiB, attached_);
     } catch (const Lost &) {

@@ -39,7 +39,7 @@ std::string Text(size_t (*form)(const weir_stats *, char *, size_t), const weir_
   return text;
 }
 
-std::string Metrics(const std::vector<prometheus_row> &rows) {
+std::string Metrics(const std::vector<prometheus_row_t> &rows) {
   char *raw = nullptr;
   EXPECT_EQ(prometheus_render(rows.data(), rows.size(), &raw), WEIR_OK);
   std::string text = raw;

@@ -8,14 +8,14 @@
 /* ---- Life ---- */
 
 weir_status cuda_context_create(void (*entry)(void), void **out) {
-  cuda_state *cuda = *out = malloc(sizeof *cuda);
+  cuda_state_t *cuda = *out = malloc(sizeof *cuda);
   if (!cuda) return weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory for the CUDA back end");
   *cuda =
-      (cuda_state){.entry = entry, .load_lock = PTHREAD_MUTEX_INITIALIZER, .pinning_device = -1};
+      (cuda_state_t){.entry = entry, .load_lock = PTHREAD_MUTEX_INITIALIZER, .pinning_device = -1};
   return WEIR_OK;
 }
 
-static weir_status load_device(const cuda_driver *driver, int index, cuda_device *device) {
+static weir_status load_device(const cuda_driver_t *driver, int index, cuda_device_t *device) {
   int max_pitch = 0;
   weir_status status = CUDA_CALL(driver, DeviceGet, &device->handle, index);
   if (status) return status;
@@ -25,7 +25,7 @@ static weir_status load_device(const cuda_driver *driver, int index, cuda_device
   return status;
 }
 
-static weir_status load(cuda_state *cuda) {
+static weir_status load(cuda_state_t *cuda) {
   int count = 0;
   weir_status status = cuda_driver_load(&cuda->driver, cuda->entry);
   if (!status) status = CUDA_CALL(&cuda->driver, DeviceGetCount, &count);
@@ -41,7 +41,7 @@ static weir_status load(cuda_state *cuda) {
 }
 
 weir_status cuda_count(void *context, int *out) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   pthread_mutex_lock(&cuda->load_lock);
   weir_status status = cuda->device_count ? WEIR_OK : load(cuda);
   *out = cuda->device_count;
@@ -53,28 +53,28 @@ weir_status cuda_count(void *context, int *out) {
  *
  * Undoing a change to either is tried twice, since the caller's own CUDA calls depend on it. */
 
-static weir_status relax(const cuda_driver *driver, CUstreamCaptureMode *former) {
+static weir_status relax(const cuda_driver_t *driver, CUstreamCaptureMode *former) {
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   weir_status status = CUDA_CALL(driver, ThreadExchangeStreamCaptureMode, &mode);
   *former = status ? CU_STREAM_CAPTURE_MODE_RELAXED : mode;
   return status;
 }
 
-static void restore_mode(const cuda_driver *driver, CUstreamCaptureMode former) {
+static void restore_mode(const cuda_driver_t *driver, CUstreamCaptureMode former) {
   if (former == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   CUstreamCaptureMode mode = former;
   if (driver->ThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS) return;
   driver->ThreadExchangeStreamCaptureMode(&former);
 }
 
-static void restore_context(const cuda_driver *driver, CUcontext pushed) {
+static void restore_context(const cuda_driver_t *driver, CUcontext pushed) {
   CUcontext top = NULL;
   if (!pushed || driver->CtxPopCurrent(&top) == CUDA_SUCCESS) return;
   if (driver->CtxGetCurrent(&top) == CUDA_SUCCESS && top == pushed) driver->CtxPopCurrent(&top);
 }
 
-weir_status cuda_scope_change(cuda_state *cuda, CUcontext to_push, cuda_mode mode,
-                              cuda_scope *scope) {
+weir_status cuda_scope_change(cuda_state_t *cuda, CUcontext to_push, cuda_mode_t mode,
+                              cuda_scope_t *scope) {
   weir_status status = to_push ? CUDA_CALL(&cuda->driver, CtxPushCurrent, to_push) : WEIR_OK;
   if (status) return status;
   scope->pushed = to_push;
@@ -83,7 +83,7 @@ weir_status cuda_scope_change(cuda_state *cuda, CUcontext to_push, cuda_mode mod
   return status;
 }
 
-void cuda_scope_restore(cuda_state *cuda, const cuda_scope *scope) {
+void cuda_scope_restore(cuda_state_t *cuda, const cuda_scope_t *scope) {
   restore_mode(&cuda->driver, scope->former_mode);
   restore_context(&cuda->driver, scope->pushed);
 }
@@ -91,8 +91,8 @@ void cuda_scope_restore(cuda_state *cuda, const cuda_scope *scope) {
 /* ---- Primary contexts ---- */
 
 /* Takes no lock, so that a slow first use of one device holds up no other. */
-weir_status cuda_retain(cuda_state *cuda, cuda_device *device, CUcontext *out) {
-  const cuda_driver *driver = &cuda->driver;
+weir_status cuda_retain(cuda_state_t *cuda, cuda_device_t *device, CUcontext *out) {
+  const cuda_driver_t *driver = &cuda->driver;
   CUstreamCaptureMode former;
   CUcontext earlier = NULL;
   weir_status status = relax(driver, &former);
@@ -105,8 +105,9 @@ weir_status cuda_retain(cuda_state *cuda, cuda_device *device, CUcontext *out) {
 }
 
 void cuda_destroy(void *context) {
-  cuda_state *cuda = context;
-  for (cuda_device *device = cuda->devices; device < cuda->devices + cuda->device_count; device++) {
+  cuda_state_t *cuda = context;
+  for (cuda_device_t *device = cuda->devices; device < cuda->devices + cuda->device_count;
+       device++) {
     if (device->primary) cuda->driver.DevicePrimaryCtxRelease(device->handle);
   }
   pthread_mutex_destroy(&cuda->load_lock);
@@ -116,7 +117,7 @@ void cuda_destroy(void *context) {
 /* ---- The current device ---- */
 
 weir_status cuda_current(void *context, int *device) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   *device = -1;
   CUcontext current = NULL;
   CUdevice handle = 0;
@@ -128,7 +129,7 @@ weir_status cuda_current(void *context, int *device) {
   return status;
 }
 
-weir_status cuda_active_device(cuda_state *cuda, int *out) {
+weir_status cuda_active_device(cuda_state_t *cuda, int *out) {
   weir_status status = cuda_current(cuda, out);
   for (int i = 0; !status && *out < 0 && i < cuda->device_count; i++) {
     unsigned flags = 0;
@@ -141,7 +142,7 @@ weir_status cuda_active_device(cuda_state *cuda, int *out) {
 }
 
 weir_status cuda_push(void *context, int device) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   CUcontext primary = NULL;
   weir_status status = cuda_primary(cuda, device, &primary);
   return status ? status : CUDA_CALL(&cuda->driver, CtxPushCurrent, primary);
@@ -149,7 +150,7 @@ weir_status cuda_push(void *context, int device) {
 
 weir_status cuda_pop(void *context, int device) {
   (void)device;
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   CUcontext popped = NULL;
   return CUDA_CALL(&cuda->driver, CtxPopCurrent, &popped);
 }

@@ -4,32 +4,32 @@
 
 /* What stays the same for every piece of one copy. */
 typedef struct route {
-  const cuda_driver *driver;
+  const cuda_driver_t *driver;
   CUstream stream;
   size_t max_pitch;
   CUcontext dst_context, src_context; /* set only for a copy that needs the peer calls */
-} route;
+} route_t;
 
 typedef struct axis {
   size_t count;
   size_t dst_pitch, src_pitch;
-} axis;
+} axis_t;
 
 typedef struct box {
   CUdeviceptr dst, src;
   size_t width;
-  axis rows, slices;
-} box;
+  axis_t rows, slices;
+} box_t;
 
-static const axis single = {.count = 1};
+static const axis_t single = {.count = 1};
 
 /* Whether each step along `outer` begins where the previous one ended, on both sides. */
-static bool continues(axis outer, size_t dst_span, size_t src_span) {
+static bool continues(axis_t outer, size_t dst_span, size_t src_span) {
   return outer.dst_pitch == dst_span && outer.src_pitch == src_span;
 }
 
 /* Merges the dimensions that can be merged. Afterwards there are slices only if there are rows. */
-static box simplified(box b) {
+static box_t simplified(box_t b) {
   if (b.rows.count == 1) {
     b.rows = b.slices;
     b.slices = single;
@@ -46,18 +46,18 @@ static box simplified(box b) {
   return b;
 }
 
-static bool pitches_fit(const route *way, axis along) {
+static bool pitches_fit(const route_t *way, axis_t along) {
   return along.dst_pitch <= way->max_pitch && along.src_pitch <= way->max_pitch;
 }
 
 /* The driver measures a slice in rows. */
-static bool fits_one_call(const route *way, const box *b) {
+static bool fits_one_call(const route_t *way, const box_t *b) {
   if (!pitches_fit(way, b->rows)) return false;
   return b->slices.count == 1 || (b->slices.dst_pitch % b->rows.dst_pitch == 0 &&
                                   b->slices.src_pitch % b->rows.src_pitch == 0);
 }
 
-static weir_status copy_run(const route *way, const box *b) {
+static weir_status copy_run(const route_t *way, const box_t *b) {
   if (!way->dst_context) {
     return CUDA_CALL(way->driver, MemcpyAsync, b->dst, b->src, b->width, way->stream);
   }
@@ -66,7 +66,7 @@ static weir_status copy_run(const route *way, const box *b) {
 }
 
 /* A plane goes as a box of one slice too: cuMemcpy2D may reject pitches that are not its own. */
-static CUresult copy_pitched(const route *way, const box *b) {
+static CUresult copy_pitched(const route_t *way, const box_t *b) {
   bool flat = b->slices.count == 1;
   size_t dst_height = flat ? b->rows.count : b->slices.dst_pitch / b->rows.dst_pitch;
   size_t src_height = flat ? b->rows.count : b->slices.src_pitch / b->rows.src_pitch;
@@ -87,7 +87,7 @@ static CUresult copy_pitched(const route *way, const box *b) {
 }
 
 /* Recurses at most twice: from slices to planes, and from a plane to its rows. */
-static weir_status copy_box(route *way, box b) {
+static weir_status copy_box(route_t *way, box_t b) {
   if (b.rows.count == 1) return copy_run(way, &b);
   if (fits_one_call(way, &b)) {
     const char *call = way->dst_context ? "cuMemcpy3DPeerAsync" : "cuMemcpy3DAsync";
@@ -101,8 +101,8 @@ static weir_status copy_box(route *way, box b) {
   bool keep_rows =
       b.slices.count > 1 &&
       (!pitches_fit(way, b.slices) || (pitches_fit(way, b.rows) && b.rows.count >= b.slices.count));
-  axis steps = keep_rows ? b.slices : b.rows;
-  box piece = {b.dst, b.src, b.width, keep_rows ? b.rows : b.slices, single};
+  axis_t steps = keep_rows ? b.slices : b.rows;
+  box_t piece = {b.dst, b.src, b.width, keep_rows ? b.rows : b.slices, single};
   weir_status status = WEIR_OK;
   for (size_t i = 0; i < steps.count && !status; i++) {
     status = copy_box(way, piece);
@@ -113,11 +113,11 @@ static weir_status copy_box(route *way, box b) {
 }
 
 /* Only the peer calls reach another device's virtual memory without peer access. */
-static weir_status choose_contexts(cuda_state *cuda, int device, const void *dst, const void *src,
-                                   route *way) {
+static weir_status choose_contexts(cuda_state_t *cuda, int device, const void *dst, const void *src,
+                                   route_t *way) {
   if (cuda->device_count == 1) return WEIR_OK;
-  cuda_place to;
-  cuda_place from;
+  cuda_place_t to;
+  cuda_place_t from;
   weir_status status = cuda_place_of(cuda, dst, &to);
   if (status || to.device < 0) return status;
   status = cuda_place_of(cuda, src, &from);
@@ -128,14 +128,14 @@ static weir_status choose_contexts(cuda_state *cuda, int device, const void *dst
 
 weir_status cuda_copy(void *context, int device, void *stream, void *dst, const void *src,
                       const weir_copy_shape *shape) {
-  cuda_state *cuda = context;
-  route way = {&cuda->driver, stream, cuda->devices[device].max_pitch, NULL, NULL};
-  box whole = {(CUdeviceptr)dst,
-               (CUdeviceptr)src,
-               shape->width,
-               {shape->height, shape->dst_pitch, shape->src_pitch},
-               {shape->depth, shape->dst_slice_pitch, shape->src_slice_pitch}};
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  route_t way = {&cuda->driver, stream, cuda->devices[device].max_pitch, NULL, NULL};
+  box_t whole = {(CUdeviceptr)dst,
+                 (CUdeviceptr)src,
+                 shape->width,
+                 {shape->height, shape->dst_pitch, shape->src_pitch},
+                 {shape->depth, shape->dst_slice_pitch, shape->src_slice_pitch}};
+  cuda_scope_t scope;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
   status = choose_contexts(cuda, device, dst, src, &way);

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#define DRIVER_SYMBOL(name, version, need) CUDA_SYMBOL(cuda_driver, name, version, need)
-static const cuda_symbol driver_symbols[] = {CUDA_FUNCTIONS(DRIVER_SYMBOL)};
+#define DRIVER_SYMBOL(name, version, need) CUDA_SYMBOL(cuda_driver_t, name, version, need)
+static const cuda_symbol_t driver_symbols[] = {CUDA_FUNCTIONS(DRIVER_SYMBOL)};
 
 /* The errors that cuda.h says last until the process restarts, by number because older toolkits
  * do not name them all. */
@@ -22,7 +22,7 @@ static weir_status status_of(CUresult result) {
   }
 }
 
-weir_status cuda_driver_fail(const cuda_driver *driver, const char *call, CUresult result) {
+weir_status cuda_driver_fail(const cuda_driver_t *driver, const char *call, CUresult result) {
   const char *name = NULL;
   /* A driver that is shutting down may crash in any further call. */
   if (result == CUDA_ERROR_DEINITIALIZED) {
@@ -36,7 +36,7 @@ weir_status cuda_driver_fail(const cuda_driver *driver, const char *call, CUresu
 }
 
 /* Says why there is no usable CUDA. */
-static weir_status no_driver(const cuda_driver *driver, const char *call, CUresult result) {
+static weir_status no_driver(const cuda_driver_t *driver, const char *call, CUresult result) {
   const char *cause = NULL;
   switch (result) {
     case CUDA_ERROR_STUB_LIBRARY:
@@ -55,9 +55,9 @@ static weir_status no_driver(const cuda_driver *driver, const char *call, CUresu
   return weir_fail(WEIR_ERROR_NO_DRIVER, "CUDA is not available: %s", cause);
 }
 
-weir_status cuda_driver_resolve(const cuda_driver *driver, const cuda_symbol *symbols, size_t count,
-                                void *functions) {
-  for (const cuda_symbol *symbol = symbols; symbol < symbols + count; symbol++) {
+weir_status cuda_driver_resolve(const cuda_driver_t *driver, const cuda_symbol_t *symbols,
+                                size_t count, void *functions) {
+  for (const cuda_symbol_t *symbol = symbols; symbol < symbols + count; symbol++) {
     void *address = NULL;
     CUdriverProcAddressQueryResult found;
     CUresult result = driver->GetProcAddress(symbol->name, &address, symbol->version,
@@ -76,7 +76,7 @@ weir_status cuda_driver_resolve(const cuda_driver *driver, const cuda_symbol *sy
   return WEIR_OK;
 }
 
-static weir_status open_library(cuda_driver *driver) {
+static weir_status open_library(cuda_driver_t *driver) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (!library) return weir_fail(WEIR_ERROR_NO_DRIVER, "CUDA is not available: %s", dlerror());
   driver->GetProcAddress = (PFN_cuGetProcAddress_v12000)dlsym(library, "cuGetProcAddress_v2");
@@ -86,8 +86,8 @@ static weir_status open_library(cuda_driver *driver) {
                    "CUDA is not available: libcuda.so.1 is older than CUDA 12.0");
 }
 
-weir_status cuda_driver_load(cuda_driver *driver, void (*entry)(void)) {
-  *driver = (cuda_driver){.GetProcAddress = (PFN_cuGetProcAddress_v12000)entry};
+weir_status cuda_driver_load(cuda_driver_t *driver, void (*entry)(void)) {
+  *driver = (cuda_driver_t){.GetProcAddress = (PFN_cuGetProcAddress_v12000)entry};
   weir_status status = entry ? WEIR_OK : open_library(driver);
   size_t count = sizeof driver_symbols / sizeof *driver_symbols;
   if (!status) status = cuda_driver_resolve(driver, driver_symbols, count, driver);

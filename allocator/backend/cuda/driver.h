@@ -72,7 +72,7 @@
 typedef struct cuda_driver {
   PFN_cuGetProcAddress_v12000 GetProcAddress;
   CUDA_FUNCTIONS(CUDA_FUNCTION_FIELD)
-} cuda_driver;
+} cuda_driver_t;
 
 /* Where in a struct of functions the address of `name` goes. */
 typedef struct cuda_symbol {
@@ -80,24 +80,25 @@ typedef struct cuda_symbol {
   int version;
   enum { CUDA_SYMBOL_REQUIRED, CUDA_SYMBOL_OPTIONAL } need;
   size_t offset;
-} cuda_symbol;
+} cuda_symbol_t;
 
 #define CUDA_SYMBOL(type, name, version, need) \
   {"cu" #name, version, CUDA_SYMBOL_##need, offsetof(type, name)},
 
 /* Finds every function through `entry`, or libcuda.so.1 if that is null, and initializes the
  * driver. The library stays loaded for good, since it starts threads of its own. */
-weir_status cuda_driver_load(cuda_driver *driver, void (*entry)(void));
+weir_status cuda_driver_load(cuda_driver_t *driver, void (*entry)(void));
 
 /* Finds further functions of a loaded driver. */
-weir_status cuda_driver_resolve(const cuda_driver *driver, const cuda_symbol *symbols, size_t count,
-                                void *functions);
+weir_status cuda_driver_resolve(const cuda_driver_t *driver, const cuda_symbol_t *symbols,
+                                size_t count, void *functions);
 
 /* Sets the message for a call that failed, and gives its status. */
-weir_status cuda_driver_fail(const cuda_driver *driver, const char *call, CUresult result)
+weir_status cuda_driver_fail(const cuda_driver_t *driver, const char *call, CUresult result)
     __attribute__((cold));
 
-static inline weir_status cuda_check(const cuda_driver *driver, const char *call, CUresult result) {
+static inline weir_status cuda_check(const cuda_driver_t *driver, const char *call,
+                                     CUresult result) {
   return result == CUDA_SUCCESS ? WEIR_OK : cuda_driver_fail(driver, call, result);
 }
 

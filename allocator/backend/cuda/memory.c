@@ -8,21 +8,21 @@
 /* The driver takes a device address as an integer of a pointer's size. */
 _Static_assert(sizeof(CUdeviceptr) == sizeof(void *), "weir needs a 64-bit process");
 
-static weir_status attribute(cuda_state *cuda, int device, CUdevice_attribute name, int *out) {
+static weir_status attribute(cuda_state_t *cuda, int device, CUdevice_attribute name, int *out) {
   return CUDA_CALL(&cuda->driver, DeviceGetAttribute, out, name, cuda->devices[device].handle);
 }
 
-static CUmemLocation location_of(const cuda_state *cuda, int device) {
+static CUmemLocation location_of(const cuda_state_t *cuda, int device) {
   return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = cuda->devices[device].handle};
 }
 
-static CUmemAllocationProp chunk_properties(const cuda_state *cuda, int device) {
+static CUmemAllocationProp chunk_properties(const cuda_state_t *cuda, int device) {
   return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                .location = location_of(cuda, device)};
 }
 
 /* Ends a scope whose call gave `address`. */
-static weir_status leave_with(cuda_state *cuda, const cuda_scope *scope, weir_status status,
+static weir_status leave_with(cuda_state_t *cuda, const cuda_scope_t *scope, weir_status status,
                               CUdeviceptr address, void **out) {
   *out = status ? NULL : (void *)address;
   return cuda_leave(cuda, scope, status);
@@ -30,7 +30,7 @@ static weir_status leave_with(cuda_state *cuda, const cuda_scope *scope, weir_st
 
 /* ---- Questions ---- */
 
-static weir_status granularity_of(cuda_state *cuda, int device, size_t *out) {
+static weir_status granularity_of(cuda_state_t *cuda, int device, size_t *out) {
   int supported = 0;
   weir_status status =
       attribute(cuda, device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &supported);
@@ -48,7 +48,7 @@ static weir_status granularity_of(cuda_state *cuda, int device, size_t *out) {
 }
 
 weir_status cuda_describe(void *context, int device, weir_device_traits *out) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   CUdevice handle = cuda->devices[device].handle;
   out->alignment = CUDA_ALIGNMENT;
   weir_status status =
@@ -62,7 +62,7 @@ weir_status cuda_available(void *context, int device, size_t *out) {
   CUDA_RETURN_CALL(context, device, CUDA_RELAXED, MemGetInfo, out, &total);
 }
 
-weir_status cuda_place_of(cuda_state *cuda, const void *pointer, cuda_place *out) {
+weir_status cuda_place_of(cuda_state_t *cuda, const void *pointer, cuda_place_t *out) {
   unsigned type = 0;
   int ordinal = -1;
   CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -71,12 +71,12 @@ weir_status cuda_place_of(cuda_state *cuda, const void *pointer, cuda_place *out
   weir_status status =
       CUDA_CALL(&cuda->driver, PointerGetAttributes, 2, names, values, (CUdeviceptr)pointer);
   bool on_device = type == CU_MEMORYTYPE_DEVICE && ordinal >= 0 && ordinal < cuda->device_count;
-  *out = (cuda_place){.device = on_device ? ordinal : -1, .pinned = type == CU_MEMORYTYPE_HOST};
+  *out = (cuda_place_t){.device = on_device ? ordinal : -1, .pinned = type == CU_MEMORYTYPE_HOST};
   return status;
 }
 
 weir_status cuda_locate(void *context, const void *pointer, int *device) {
-  cuda_place place;
+  cuda_place_t place;
   weir_status status = cuda_place_of(context, pointer, &place);
   *device = place.device;
   return status;
@@ -85,8 +85,8 @@ weir_status cuda_locate(void *context, const void *pointer, int *device) {
 /* ---- Plain memory ---- */
 
 weir_status cuda_allocate(void *context, int device, size_t size, void **out) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   CUdeviceptr address = 0;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
@@ -100,7 +100,7 @@ weir_status cuda_deallocate(void *context, int device, void *pointer, size_t siz
 }
 
 weir_status cuda_enable_peer(void *context, int device, int peer) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   int possible = 0;
   weir_status status = CUDA_CALL(&cuda->driver, DeviceCanAccessPeer, &possible,
                                  cuda->devices[peer].handle, cuda->devices[device].handle);
@@ -110,7 +110,7 @@ weir_status cuda_enable_peer(void *context, int device, int peer) {
                      device);
   }
   CUcontext owner = NULL;
-  cuda_scope scope;
+  cuda_scope_t scope;
   status = cuda_primary(cuda, device, &owner);
   if (!status) status = cuda_enter(cuda, peer, CUDA_RELAXED, &scope);
   if (status) return status;
@@ -122,8 +122,8 @@ weir_status cuda_enable_peer(void *context, int device, int peer) {
 /* ---- Virtual memory ---- */
 
 weir_status cuda_reserve(void *context, int device, size_t size, void **out) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   CUdeviceptr address = 0;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
@@ -137,14 +137,14 @@ weir_status cuda_unreserve(void *context, int device, void *address, size_t size
 
 weir_status cuda_chunk_create(void *context, int device, size_t size, unsigned flags,
                               uint64_t *out) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   int rdma = 0;
   weir_status status = WEIR_OK;
   if (flags & WEIR_CHUNK_RDMA) {
     status =
         attribute(cuda, device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, &rdma);
   }
-  cuda_scope scope;
+  cuda_scope_t scope;
   if (!status) status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
   CUmemAllocationProp properties = chunk_properties(cuda, device);
@@ -164,7 +164,7 @@ weir_status cuda_map(void *context, int device, void *address, size_t size, uint
 }
 
 weir_status cuda_grant(void *context, int device, void *address, size_t size, uint64_t peers) {
-  const cuda_state *cuda = context;
+  const cuda_state_t *cuda = context;
   CUmemAccessDesc access[CUDA_MAX_DEVICES];
   size_t count = 0;
   for (int i = 0; i < cuda->device_count; i++) {
@@ -183,8 +183,8 @@ weir_status cuda_unmap(void *context, int device, void *address, size_t size) {
 
 _Static_assert(sizeof(CUipcMemHandle) == 64, "the table's handles are CUDA's");
 
-static weir_status enter_for_ipc(cuda_state *cuda, int device, cuda_scope *scope) {
-  const cuda_driver *driver = &cuda->driver;
+static weir_status enter_for_ipc(cuda_state_t *cuda, int device, cuda_scope_t *scope) {
+  const cuda_driver_t *driver = &cuda->driver;
   if (driver->IpcGetMemHandle && driver->IpcOpenMemHandle && driver->IpcCloseMemHandle) {
     return cuda_enter(cuda, device, CUDA_RELAXED, scope);
   }
@@ -192,8 +192,8 @@ static weir_status enter_for_ipc(cuda_state *cuda, int device, cuda_scope *scope
 }
 
 weir_status cuda_ipc_export(void *context, int device, void *pointer, unsigned char out[64]) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   CUipcMemHandle handle;
   weir_status status = enter_for_ipc(cuda, device, &scope);
   if (status) return status;
@@ -203,8 +203,8 @@ weir_status cuda_ipc_export(void *context, int device, void *pointer, unsigned c
 }
 
 weir_status cuda_ipc_open(void *context, int device, const unsigned char handle[64], void **out) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   CUipcMemHandle copy;
   CUdeviceptr address = 0;
   memcpy(&copy, handle, sizeof copy);
@@ -216,8 +216,8 @@ weir_status cuda_ipc_open(void *context, int device, const unsigned char handle[
 }
 
 weir_status cuda_ipc_close(void *context, int device, void *pointer) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   weir_status status = enter_for_ipc(cuda, device, &scope);
   if (status) return status;
   return cuda_leave(cuda, &scope,

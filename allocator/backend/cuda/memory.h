@@ -10,9 +10,9 @@ enum { CUDA_ALIGNMENT = 256 };
 typedef struct cuda_place {
   int device; /* -1 if on none */
   bool pinned;
-} cuda_place;
+} cuda_place_t;
 
 /* Needs no context, and creates none. */
-weir_status cuda_place_of(cuda_state *cuda, const void *pointer, cuda_place *out);
+weir_status cuda_place_of(cuda_state_t *cuda, const void *pointer, cuda_place_t *out);
 
 #endif

@@ -19,7 +19,7 @@ static weir_status pinned_describe(void *context, int device, weir_device_traits
 
 /* Pinned memory dies with the context that made it, so one is chosen and kept. A new context costs
  * device memory, so it is one that exists already if possible. */
-static weir_status choose_owner(cuda_state *cuda, int *out) {
+static weir_status choose_owner(cuda_state_t *cuda, int *out) {
   *out = cuda->pinning_device;
   if (*out >= 0) return WEIR_OK;
   int chosen = -1;
@@ -40,12 +40,12 @@ static weir_status pinned_allocate(void *context, int device, size_t size, void 
 
 static weir_status pinned_deallocate(void *context, int device, void *pointer, size_t size) {
   (void)device, (void)size;
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   CUDA_RETURN_CALL(cuda, cuda->pinning_device, CUDA_RELAXED, MemFreeHost, pointer);
 }
 
 static weir_status pinned_locate(void *context, const void *pointer, int *device) {
-  cuda_place place;
+  cuda_place_t place;
   weir_status status = cuda_place_of(context, pointer, &place);
   *device = place.pinned ? 0 : -1;
   return status;

@@ -8,7 +8,7 @@
 static bool is_legacy(CUstream stream) { return !stream || stream == CU_STREAM_LEGACY; }
 
 /* Only success is completion. */
-static weir_status query_status(const cuda_driver *driver, const char *call, CUresult result,
+static weir_status query_status(const cuda_driver_t *driver, const char *call, CUresult result,
                                 bool *finished) {
   *finished = result == CUDA_SUCCESS;
   return result == CUDA_ERROR_NOT_READY ? WEIR_OK : cuda_check(driver, call, result);
@@ -25,7 +25,7 @@ weir_status cuda_stream_destroy(void *context, int device, void *stream) {
   CUDA_RETURN_CALL(context, device, CUDA_RELAXED, StreamDestroy, stream);
 }
 
-static weir_status describe(const cuda_driver *driver, CUstream stream, weir_stream_traits *out) {
+static weir_status describe(const cuda_driver_t *driver, CUstream stream, weir_stream_traits *out) {
   out->is_default = is_legacy(stream);
   out->thread_bound = stream == CU_STREAM_PER_THREAD;
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -41,15 +41,15 @@ static weir_status describe(const cuda_driver *driver, CUstream stream, weir_str
 }
 
 weir_status cuda_stream_describe(void *context, int device, void *stream, weir_stream_traits *out) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   weir_status status = cuda_enter(cuda, device, CUDA_KEEP_MODE, &scope);
   return status ? status : cuda_leave(cuda, &scope, describe(&cuda->driver, stream, out));
 }
 
 weir_status cuda_stream_id(void *context, int device, void *stream, uint64_t *out) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   unsigned long long id = 0;
   weir_status status = cuda_enter(cuda, device, CUDA_KEEP_MODE, &scope);
   if (status) return status;
@@ -59,8 +59,8 @@ weir_status cuda_stream_id(void *context, int device, void *stream, uint64_t *ou
 }
 
 weir_status cuda_stream_query(void *context, int device, void *stream, bool *finished) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   *finished = false;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
@@ -81,7 +81,7 @@ weir_status cuda_device_synchronize(void *context, int device) {
 }
 
 weir_status cuda_stream_device(void *context, void *stream, int *device) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   if (is_legacy(stream) || stream == CU_STREAM_PER_THREAD) return cuda_active_device(cuda, device);
   *device = -1;
   CUcontext owner = NULL;
@@ -92,13 +92,13 @@ weir_status cuda_stream_device(void *context, void *stream, int *device) {
     *device = i;
     return WEIR_OK;
   }
-  cuda_scope scope;
+  cuda_scope_t scope;
   status = cuda_enter_context(cuda, owner, CUDA_KEEP_MODE, &scope);
   return status ? status : cuda_leave(cuda, &scope, cuda_current(cuda, device));
 }
 
 weir_status cuda_stream_is_foreign(void *context, int device, void *stream, bool *out) {
-  cuda_state *cuda = context;
+  cuda_state_t *cuda = context;
   CUcontext primary = NULL, owner = NULL;
   TRY(cuda_primary(cuda, device, &primary));
   TRY(CUDA_CALL(&cuda->driver, StreamGetCtx, stream, &owner));
@@ -109,8 +109,8 @@ weir_status cuda_stream_is_foreign(void *context, int device, void *stream, bool
 /* ---- Events ---- */
 
 weir_status cuda_event_create(void *context, int device, void **out) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   CUevent event = NULL;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
@@ -120,10 +120,10 @@ weir_status cuda_event_create(void *context, int device, void **out) {
 }
 
 /* Gives an event of the stream's own context, recorded on it. */
-static weir_status record_in_own_context(cuda_state *cuda, CUstream stream, CUevent *out) {
-  const cuda_driver *driver = &cuda->driver;
+static weir_status record_in_own_context(cuda_state_t *cuda, CUstream stream, CUevent *out) {
+  const cuda_driver_t *driver = &cuda->driver;
   CUcontext owner = NULL;
-  cuda_scope scope;
+  cuda_scope_t scope;
   TRY(CUDA_CALL(driver, StreamGetCtx, stream, &owner));
   TRY(cuda_enter_context(cuda, owner, CUDA_RELAXED, &scope));
   weir_status status = CUDA_CALL(driver, EventCreate, out, CU_EVENT_DISABLE_TIMING);
@@ -134,11 +134,11 @@ static weir_status record_in_own_context(cuda_state *cuda, CUstream stream, CUev
 /* An event can be recorded only in its own context, but waited for in any. So one of ours follows
  * another context's stream by way of a stream that waits for it. Nothing of that context is kept,
  * since its owner may destroy it. */
-static weir_status relay(cuda_state *cuda, int device, CUevent event, CUstream foreign) {
-  const cuda_driver *driver = &cuda->driver;
+static weir_status relay(cuda_state_t *cuda, int device, CUevent event, CUstream foreign) {
+  const cuda_driver_t *driver = &cuda->driver;
   CUevent theirs = NULL;
   CUstream waiter = NULL;
-  cuda_scope scope;
+  cuda_scope_t scope;
   TRY(cuda_enter(cuda, device, CUDA_RELAXED, &scope));
   weir_status status = record_in_own_context(cuda, foreign, &theirs);
   if (!status) status = CUDA_CALL(driver, StreamCreate, &waiter, CU_STREAM_NON_BLOCKING);
@@ -150,7 +150,7 @@ static weir_status relay(cuda_state *cuda, int device, CUevent event, CUstream f
 }
 
 weir_status cuda_event_record(void *context, int device, void *event, void *stream) {
-  const cuda_state *cuda = context;
+  const cuda_state_t *cuda = context;
   bool foreign = false;
   if (UNLIKELY(cuda->has_foreign_streams) && !is_legacy(stream) && stream != CU_STREAM_PER_THREAD) {
     TRY(cuda_stream_is_foreign(context, device, stream, &foreign));
@@ -160,8 +160,8 @@ weir_status cuda_event_record(void *context, int device, void *event, void *stre
 }
 
 weir_status cuda_event_query(void *context, int device, void *event, bool *finished) {
-  cuda_state *cuda = context;
-  cuda_scope scope;
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
   *finished = false;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
@@ -183,15 +183,15 @@ weir_status cuda_event_destroy(void *context, int device, void *event) {
 typedef struct watcher {
   void (*done)(void *token); /* null if the watch failed */
   void *token;
-} watcher;
+} watcher_t;
 
 static void CUDA_CB watcher_finish(void *data) {
-  watcher finished = *(watcher *)data;
+  watcher_t finished = *(watcher_t *)data;
   free(data);
   if (finished.done) finished.done(finished.token);
 }
 
-static weir_status watch(const cuda_driver *driver, CUstream stream, watcher wanted) {
+static weir_status watch(const cuda_driver_t *driver, CUstream stream, watcher_t wanted) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   CUgraph graph = NULL;
   weir_status status =
@@ -200,7 +200,7 @@ static weir_status watch(const cuda_driver *driver, CUstream stream, watcher wan
   if (capture != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
     return weir_fail(WEIR_ERROR_DRIVER, "the stream's capture has ended or been invalidated");
   }
-  watcher *held = malloc(sizeof *held);
+  watcher_t *held = malloc(sizeof *held);
   if (!held) return weir_fail(WEIR_ERROR_HOST_MEMORY, "no host memory to watch a capture");
   *held = wanted;
   CUuserObject object = NULL;
@@ -220,12 +220,13 @@ static weir_status watch(const cuda_driver *driver, CUstream stream, watcher wan
 
 weir_status cuda_capture_watch(void *context, int device, void *stream, void (*done)(void *token),
                                void *token) {
-  cuda_state *cuda = context;
-  const cuda_driver *driver = &cuda->driver;
+  cuda_state_t *cuda = context;
+  const cuda_driver_t *driver = &cuda->driver;
   if (!driver->UserObjectCreate || !driver->UserObjectRelease || !driver->GraphRetainUserObject) {
     return weir_fail(WEIR_ERROR_UNSUPPORTED, "the driver cannot say when a graph is destroyed");
   }
-  cuda_scope scope;
+  cuda_scope_t scope;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
-  return status ? status : cuda_leave(cuda, &scope, watch(driver, stream, (watcher){done, token}));
+  return status ? status
+                : cuda_leave(cuda, &scope, watch(driver, stream, (watcher_t){done, token}));
 }

@@ -4,14 +4,14 @@
 
 /* One side of a copy. `host` counts where the place has no device. */
 typedef struct side {
-  opencl_place place;
+  opencl_place_t place;
   char *host;
   size_t pitch, slice_pitch;
-} side;
+} side_t;
 
 /* Other queues work on the segment's other blocks, and OpenCL does not let two use one buffer while
  * either writes it. So this moves the place into a sub-buffer, for the caller to release. */
-static weir_status narrow(opencl_place *place, size_t size) {
+static weir_status narrow(opencl_place_t *place, size_t size) {
   if (!place->device) return WEIR_OK;
   size_t lead = place->offset % place->device->buffer_alignment;
   const cl_buffer_region region = {place->offset - lead, lead + size};
@@ -22,13 +22,13 @@ static weir_status narrow(opencl_place *place, size_t size) {
   return opencl_check("clCreateSubBuffer", result);
 }
 
-static size_t extent(const side *of, const weir_copy_shape *shape) {
+static size_t extent(const side_t *of, const weir_copy_shape *shape) {
   return (shape->depth - 1) * of->slice_pitch + (shape->height - 1) * of->pitch + shape->width;
 }
 
 /* `rows` rows of slice `z`, from row `y` on. A side in host memory makes it block. */
-static weir_status copy_rows(cl_command_queue queue, const side *dst, const side *src, size_t width,
-                             size_t rows, size_t y, size_t z) {
+static weir_status copy_rows(cl_command_queue queue, const side_t *dst, const side_t *src,
+                             size_t width, size_t rows, size_t y, size_t z) {
   size_t dst_skip = y * dst->pitch + z * dst->slice_pitch;
   size_t src_skip = y * src->pitch + z * src->slice_pitch;
   size_t dst_pitch = rows > 1 ? dst->pitch : width, src_pitch = rows > 1 ? src->pitch : width;
@@ -52,7 +52,7 @@ static weir_status copy_rows(cl_command_queue queue, const side *dst, const side
 
 /* OpenCL wants a slice pitch to be a multiple of the row pitch, and within one buffer it refuses
  * many rectangles that do not overlap. */
-static weir_status copy_slices(cl_command_queue queue, const side *dst, const side *src,
+static weir_status copy_slices(cl_command_queue queue, const side_t *dst, const side_t *src,
                                const weir_copy_shape *shape) {
   bool row_by_row = dst->place.buffer == src->place.buffer;
   size_t rows = row_by_row ? 1 : shape->height;
@@ -66,10 +66,10 @@ static weir_status copy_slices(cl_command_queue queue, const side *dst, const si
 }
 
 /* Sub-buffers must not overlap, so two sides that are close share one. */
-static weir_status copy_within_context(cl_command_queue queue, const side *dst, const side *src,
+static weir_status copy_within_context(cl_command_queue queue, const side_t *dst, const side_t *src,
                                        const weir_copy_shape *shape) {
-  side to = *dst, from = *src;
-  side *low = to.place.offset < from.place.offset ? &to : &from, *high = low == &to ? &from : &to;
+  side_t to = *dst, from = *src;
+  side_t *low = to.place.offset < from.place.offset ? &to : &from, *high = low == &to ? &from : &to;
   size_t distance = high->place.offset - low->place.offset;
   size_t low_size = extent(low, shape), high_size = extent(high, shape);
   bool share = to.place.buffer == from.place.buffer &&
@@ -79,7 +79,7 @@ static weir_status copy_within_context(cl_command_queue queue, const side *dst, 
   if (status) return status;
   if (share)
     high->place =
-        (opencl_place){low->place.device, low->place.buffer, low->place.offset + distance};
+        (opencl_place_t){low->place.device, low->place.buffer, low->place.offset + distance};
   if (!share) status = narrow(&high->place, high_size);
   if (!status) status = copy_slices(queue, &to, &from, shape);
   if (low->place.buffer) opencl.ReleaseMemObject(low->place.buffer);
@@ -88,11 +88,11 @@ static weir_status copy_within_context(cl_command_queue queue, const side *dst, 
 }
 
 /* No queue reaches into another context, so the bytes go by way of the host. */
-static weir_status copy_now(const side *dst, const side *src, const weir_copy_shape *shape) {
-  const opencl_device *to = dst->place.device, *from = src->place.device;
+static weir_status copy_now(const side_t *dst, const side_t *src, const weir_copy_shape *shape) {
+  const opencl_device_t *to = dst->place.device, *from = src->place.device;
   if (!to && !from) return cpu_copy(NULL, 0, NULL, dst->host, src->host, shape);
   if (!to || !from) return copy_within_context((to ? to : from)->own_queue, dst, src, shape);
-  side staging = {.pitch = shape->width, .slice_pitch = shape->width * shape->height};
+  side_t staging = {.pitch = shape->width, .slice_pitch = shape->width * shape->height};
   if (!(staging.host = calloc(shape->depth, staging.slice_pitch))) return opencl_no_host_memory();
   weir_status status = copy_within_context(from->own_queue, &staging, src, shape);
   if (!status) status = copy_within_context(to->own_queue, dst, &staging, shape);
@@ -100,18 +100,18 @@ static weir_status copy_now(const side *dst, const side *src, const weir_copy_sh
   return status;
 }
 
-static bool is_in_context(const opencl_place *place, cl_context context) {
+static bool is_in_context(const opencl_place_t *place, cl_context context) {
   return place->device && place->device->context == context;
 }
 
 weir_status opencl_copy(void *context, int device, void *stream, void *dst, const void *src,
                         const weir_copy_shape *shape) {
-  opencl_queue queue;
+  opencl_queue_t queue;
   weir_status status = opencl_queue_of(context, device, stream, &queue);
   if (status) return status;
-  const side to = {opencl_place_of(context, dst), dst, shape->dst_pitch, shape->dst_slice_pitch};
-  const side from = {opencl_place_of(context, src), (char *)src, shape->src_pitch,
-                     shape->src_slice_pitch};
+  const side_t to = {opencl_place_of(context, dst), dst, shape->dst_pitch, shape->dst_slice_pitch};
+  const side_t from = {opencl_place_of(context, src), (char *)src, shape->src_pitch,
+                       shape->src_slice_pitch};
   cl_context own = opencl_device_at(context, device)->context;
   int on_devices = !!to.place.device + !!from.place.device;
   int in_reach = is_in_context(&to.place, own) + is_in_context(&from.place, own);
@@ -124,10 +124,10 @@ weir_status opencl_copy(void *context, int device, void *stream, void *dst, cons
 
 weir_status opencl_fill(void *context, int device, void *stream, void *dst, unsigned char value,
                         size_t size) {
-  opencl_queue queue;
+  opencl_queue_t queue;
   weir_status status = opencl_queue_of(context, device, stream, &queue);
   if (status) return status;
-  opencl_place place = opencl_place_of(context, dst);
+  opencl_place_t place = opencl_place_of(context, dst);
   if (!is_in_context(&place, opencl_device_at(context, device)->context)) {
     return weir_fail(WEIR_ERROR_ARGUMENT, "%p is not weir's memory in the context of opencl:%d",
                      dst, device);

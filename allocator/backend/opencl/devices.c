@@ -12,16 +12,16 @@ const weir_backend opencl_backend = {
 /* ---- Life ---- */
 
 weir_status opencl_context_create(void **out) {
-  opencl_state *state = *out = calloc(1, sizeof *state);
+  opencl_state_t *state = *out = calloc(1, sizeof *state);
   if (!state) return opencl_no_host_memory();
   pthread_mutex_init(&state->lock, NULL);
   return WEIR_OK;
 }
 
 void opencl_destroy(void *context) {
-  opencl_state *state = context;
+  opencl_state_t *state = context;
   for (int i = 0; i < state->device_count; i++) {
-    opencl_device *device = &state->devices[i];
+    opencl_device_t *device = &state->devices[i];
     if (!device->context) continue;
     opencl_release_queues(device);
     opencl.ReleaseContext(device->context);
@@ -31,7 +31,7 @@ void opencl_destroy(void *context) {
 
 /* ---- The list ---- */
 
-static weir_status add_device(opencl_state *state, cl_device_id id) {
+static weir_status add_device(opencl_state_t *state, cl_device_id id) {
   if (state->device_count == OPENCL_MAX_DEVICES) {
     return weir_fail(WEIR_ERROR_BAD_DEVICE,
                      "an allocator serves at most %d OpenCL devices, counting each context",
@@ -40,14 +40,14 @@ static weir_status add_device(opencl_state *state, cl_device_id id) {
   cl_uint bits = 0;
   weir_status status = DEVICE_INFO(id, CL_DEVICE_MEM_BASE_ADDR_ALIGN, bits);
   if (status) return status;
-  state->devices[state->device_count] = (opencl_device){
+  state->devices[state->device_count] = (opencl_device_t){
       .id = id, .buffer_alignment = bits > 8 ? bits / 8 : 1, .lock = PTHREAD_MUTEX_INITIALIZER};
   state->device_count++;
   return WEIR_OK;
 }
 
 /* Machines often have a platform whose hardware is gone, which must not hide the others. */
-static void list_devices(opencl_state *state) {
+static void list_devices(opencl_state_t *state) {
   if (state->listed) return;
   state->listed = true;
   cl_platform_id platforms[OPENCL_MAX_DEVICES] = {0};
@@ -62,7 +62,7 @@ static void list_devices(opencl_state *state) {
 }
 
 weir_status opencl_count(void *context, int *out) {
-  opencl_state *state = context;
+  opencl_state_t *state = context;
   weir_status status = opencl_load();
   if (status) return status;
   pthread_mutex_lock(&state->lock);
@@ -74,7 +74,7 @@ weir_status opencl_count(void *context, int *out) {
 }
 
 weir_status opencl_describe(void *context, int device, weir_device_traits *out) {
-  const opencl_device *described = opencl_device_at(context, device);
+  const opencl_device_t *described = opencl_device_at(context, device);
   char name[1024] = "";
   cl_ulong capacity = 0, largest = 0;
   weir_status status = DEVICE_INFO(described->id, CL_DEVICE_NAME, name);
@@ -98,7 +98,7 @@ static bool has_svm(cl_device_id id) {
 }
 
 /* Takes a reference to the context. */
-static weir_status use_context(opencl_device *device, cl_context context, bool svm) {
+static weir_status use_context(opencl_device_t *device, cl_context context, bool svm) {
   cl_int result = CL_SUCCESS;
   device->default_queue = opencl.CreateCommandQueue(context, device->id, 0, &result);
   if (result) return opencl_check("clCreateCommandQueue", result);
@@ -114,7 +114,7 @@ static weir_status use_context(opencl_device *device, cl_context context, bool s
 }
 
 /* One context for a whole platform would take memory on devices that are never used. */
-static weir_status create_context(opencl_device *device) {
+static weir_status create_context(opencl_device_t *device) {
   cl_platform_id platform = NULL;
   weir_status status = DEVICE_INFO(device->id, CL_DEVICE_PLATFORM, platform);
   if (status) return status;
@@ -127,8 +127,8 @@ static weir_status create_context(opencl_device *device) {
   return status;
 }
 
-weir_status opencl_open(opencl_state *state, int index) {
-  opencl_device *device = &state->devices[index];
+weir_status opencl_open(opencl_state_t *state, int index) {
+  opencl_device_t *device = &state->devices[index];
   if (device->context) return WEIR_OK;
   pthread_mutex_lock(&state->lock);
   weir_status status = device->context ? WEIR_OK : create_context(device);
@@ -137,7 +137,7 @@ weir_status opencl_open(opencl_state *state, int index) {
 }
 
 /* The first device that is `id` in this context, which may be null; else the count. */
-static int find_device(const opencl_state *state, cl_device_id id, cl_context context) {
+static int find_device(const opencl_state_t *state, cl_device_id id, cl_context context) {
   int index = 0;
   while (index < state->device_count &&
          (state->devices[index].id != id || state->devices[index].context != context)) {
@@ -146,7 +146,7 @@ static int find_device(const opencl_state *state, cl_device_id id, cl_context co
   return index;
 }
 
-static weir_status adopt(opencl_state *state, cl_context context, cl_device_id id, bool svm,
+static weir_status adopt(opencl_state_t *state, cl_context context, cl_device_id id, bool svm,
                          int *index) {
   list_devices(state);
   const int count = state->device_count;
@@ -169,7 +169,7 @@ static weir_status adopt(opencl_state *state, cl_context context, cl_device_id i
   return status ? status : use_context(&state->devices[*index], context, svm);
 }
 
-weir_status opencl_adopt(opencl_state *state, cl_context context, cl_device_id id, bool buffers,
+weir_status opencl_adopt(opencl_state_t *state, cl_context context, cl_device_id id, bool buffers,
                          int *index) {
   pthread_mutex_lock(&state->lock);
   weir_status status = adopt(state, context, id, !buffers && has_svm(id), index);

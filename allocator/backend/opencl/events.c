@@ -2,9 +2,9 @@
 #include "allocator/backend/opencl/state.h"
 
 typedef struct event_slot {
-  opencl_device *device; /* whose lock guards the marker */
-  cl_event marker;       /* null until recorded, and once seen to be complete */
-} event_slot;
+  opencl_device_t *device; /* whose lock guards the marker */
+  cl_event marker;         /* null until recorded, and once seen to be complete */
+} event_slot_t;
 
 /* ---- Markers ---- */
 
@@ -33,13 +33,13 @@ weir_status opencl_marker_query(cl_event marker, bool *finished) {
 /* ---- Slots ---- */
 
 /* With the lock. Some drivers count a marker as a reference to its queue, so none is kept idle. */
-static void replace_marker(event_slot *slot, cl_event marker) {
+static void replace_marker(event_slot_t *slot, cl_event marker) {
   if (slot->marker) opencl.ReleaseEvent(slot->marker);
   slot->marker = marker;
 }
 
 /* A reference to the marker, if there is one: another thread may record the slot again. */
-static weir_status retain_marker(event_slot *slot, cl_event *out) {
+static weir_status retain_marker(event_slot_t *slot, cl_event *out) {
   pthread_mutex_lock(&slot->device->lock);
   weir_status status = (*out = slot->marker) ? OPENCL_CALL(RetainEvent, *out) : WEIR_OK;
   pthread_mutex_unlock(&slot->device->lock);
@@ -47,9 +47,9 @@ static weir_status retain_marker(event_slot *slot, cl_event *out) {
 }
 
 weir_status opencl_event_create(void *context, int device, void **out) {
-  event_slot *slot = *out = malloc(sizeof *slot);
+  event_slot_t *slot = *out = malloc(sizeof *slot);
   if (!slot) return opencl_no_host_memory();
-  *slot = (event_slot){.device = opencl_device_at(context, device)};
+  *slot = (event_slot_t){.device = opencl_device_at(context, device)};
   return WEIR_OK;
 }
 
@@ -61,8 +61,8 @@ weir_status opencl_event_destroy(void *context, int device, void *event) {
 }
 
 weir_status opencl_event_record(void *context, int device, void *event, void *stream) {
-  event_slot *slot = event;
-  opencl_queue queue;
+  event_slot_t *slot = event;
+  opencl_queue_t queue;
   cl_event marker = NULL;
   weir_status status = opencl_queue_of(context, device, stream, &queue);
   if (!status) status = opencl_mark(queue.handle, &marker);
@@ -75,7 +75,7 @@ weir_status opencl_event_record(void *context, int device, void *event, void *st
 
 weir_status opencl_event_query(void *context, int device, void *event, bool *finished) {
   (void)context, (void)device;
-  event_slot *slot = event;
+  event_slot_t *slot = event;
   *finished = true;
   pthread_mutex_lock(&slot->device->lock);
   weir_status status = slot->marker ? opencl_marker_query(slot->marker, finished) : WEIR_OK;
@@ -120,8 +120,8 @@ static weir_status wait_across_contexts(cl_context context, cl_command_queue que
 }
 
 weir_status opencl_stream_wait(void *context, int device, void *stream, void *event) {
-  event_slot *slot = event;
-  opencl_queue queue;
+  event_slot_t *slot = event;
+  opencl_queue_t queue;
   cl_event marker = NULL;
   weir_status status = opencl_queue_of(context, device, stream, &queue);
   if (!status) status = retain_marker(slot, &marker);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-opencl_functions opencl;
+opencl_functions_t opencl;
 
 static void *library;
 static pid_t loading_process;

@@ -47,10 +47,10 @@
 
 typedef struct opencl_functions {
   OPENCL_FUNCTIONS(OPENCL_FUNCTION_FIELD)
-} opencl_functions;
+} opencl_functions_t;
 
 /* Valid once opencl_load has succeeded. An optional function that the loader lacks is null. */
-extern opencl_functions opencl;
+extern opencl_functions_t opencl;
 
 /* Loads libOpenCL.so.1 for good, unless the program has a loader of its own. Fails in the child of
  * a process that had done so. */

@@ -9,34 +9,34 @@ typedef struct segment {
   char *base;
   size_t size;
   cl_mem buffer;
-} segment;
+} segment_t;
 
 /* Ranges that overlap are equal, so one byte finds its segment. */
 static int compare_ranges(const void *left, const void *right) {
-  const segment *a = left, *b = right;
+  const segment_t *a = left, *b = right;
   uintptr_t a_start = (uintptr_t)a->base, b_start = (uintptr_t)b->base;
   if (a_start < b_start) return b_start - a_start < a->size ? 0 : -1;
   return a_start - b_start < b->size ? 0 : 1;
 }
 
 /* With the device's lock. */
-static segment *find_segment(opencl_device *device, const void *pointer) {
-  segment **found =
-      tfind(&(segment){.base = (char *)pointer, .size = 1}, &device->segments, compare_ranges);
+static segment_t *find_segment(opencl_device_t *device, const void *pointer) {
+  segment_t **found =
+      tfind(&(segment_t){.base = (char *)pointer, .size = 1}, &device->segments, compare_ranges);
   return found ? *found : NULL;
 }
 
-static opencl_place place_on(opencl_device *device, const void *pointer) {
+static opencl_place_t place_on(opencl_device_t *device, const void *pointer) {
   pthread_mutex_lock(&device->lock);
-  const segment *found = find_segment(device, pointer);
-  opencl_place place = {0};
-  if (found) place = (opencl_place){device, found->buffer, (const char *)pointer - found->base};
+  const segment_t *found = find_segment(device, pointer);
+  opencl_place_t place = {0};
+  if (found) place = (opencl_place_t){device, found->buffer, (const char *)pointer - found->base};
   pthread_mutex_unlock(&device->lock);
   return place;
 }
 
-opencl_place opencl_place_of(opencl_state *state, const void *pointer) {
-  opencl_place place = {0};
+opencl_place_t opencl_place_of(opencl_state_t *state, const void *pointer) {
+  opencl_place_t place = {0};
   for (int i = 0; i < state->device_count && !place.device; i++) {
     place = place_on(&state->devices[i], pointer);
   }
@@ -44,8 +44,8 @@ opencl_place opencl_place_of(opencl_state *state, const void *pointer) {
 }
 
 weir_status opencl_locate(void *context, const void *pointer, int *device) {
-  opencl_state *state = context;
-  const opencl_device *holder = opencl_place_of(state, pointer).device;
+  opencl_state_t *state = context;
+  const opencl_device_t *holder = opencl_place_of(state, pointer).device;
   *device = holder ? (int)(holder - state->devices) : -1;
   return WEIR_OK;
 }
@@ -53,7 +53,7 @@ weir_status opencl_locate(void *context, const void *pointer, int *device) {
 weir_status opencl_buffer(void *context, int device, void *block, size_t size, void **handle,
                           size_t *offset) {
   (void)size;
-  opencl_place place = place_on(opencl_device_at(context, device), block);
+  opencl_place_t place = place_on(opencl_device_at(context, device), block);
   if (!place.device) {
     return weir_fail(WEIR_ERROR_UNSUPPORTED, "%p came from a pool's own segment_alloc", block);
   }
@@ -64,7 +64,7 @@ weir_status opencl_buffer(void *context, int device, void *block, size_t size, v
 
 /* ---- Taking and giving back ---- */
 
-static weir_status take_addresses(const opencl_device *device, segment *fresh) {
+static weir_status take_addresses(const opencl_device_t *device, segment_t *fresh) {
   if (device->svm) {
     fresh->base = opencl.SVMAlloc(device->context, CL_MEM_READ_WRITE, fresh->size, 0);
   } else {
@@ -78,7 +78,7 @@ static weir_status take_addresses(const opencl_device *device, segment *fresh) {
 
 /* Drivers find a buffer's memory at its first use. A full device must show here instead, where the
  * cache can still be given back, and not in the program's next kernel. */
-static weir_status create_buffer(const opencl_device *device, segment *fresh) {
+static weir_status create_buffer(const opencl_device_t *device, segment_t *fresh) {
   cl_int result = CL_SUCCESS;
   cl_mem_flags flags = CL_MEM_READ_WRITE | (device->svm ? CL_MEM_USE_HOST_PTR : 0);
   const char *call = "clCreateBuffer";
@@ -96,7 +96,7 @@ static weir_status create_buffer(const opencl_device *device, segment *fresh) {
   return full ? WEIR_ERROR_OUT_OF_MEMORY : status;
 }
 
-static void destroy_segment(const opencl_device *device, segment *gone) {
+static void destroy_segment(const opencl_device_t *device, segment_t *gone) {
   if (gone->buffer) opencl.ReleaseMemObject(gone->buffer);
   if (gone->base && device->svm) opencl.SVMFree(device->context, gone->base);
   if (gone->base && !device->svm) (void)os_unreserve(gone->base, gone->size);
@@ -104,10 +104,10 @@ static void destroy_segment(const opencl_device *device, segment *gone) {
 }
 
 weir_status opencl_allocate(void *context, int device, size_t size, void **out) {
-  opencl_device *on = opencl_device_at(context, device);
+  opencl_device_t *on = opencl_device_at(context, device);
   weir_status status = opencl_open(context, device);
   if (status) return status;
-  segment *fresh = calloc(1, sizeof *fresh);
+  segment_t *fresh = calloc(1, sizeof *fresh);
   if (!fresh) return opencl_no_host_memory();
   /* clSVMAlloc may refuse any alignment above that of the largest vector type. */
   fresh->size = size + (on->svm ? OPENCL_ALIGNMENT : 0);
@@ -128,9 +128,9 @@ weir_status opencl_allocate(void *context, int device, size_t size, void **out) 
 
 weir_status opencl_deallocate(void *context, int device, void *pointer, size_t size) {
   (void)size;
-  opencl_device *on = opencl_device_at(context, device);
+  opencl_device_t *on = opencl_device_at(context, device);
   pthread_mutex_lock(&on->lock);
-  segment *gone = find_segment(on, pointer);
+  segment_t *gone = find_segment(on, pointer);
   tdelete(gone, &on->segments, compare_ranges);
   pthread_mutex_unlock(&on->lock);
   destroy_segment(on, gone);

@@ -13,7 +13,7 @@ enum { FEWEST_QUEUES_TO_COLLECT = 16 };
 /* ---- The list. The device's lock is held. ---- */
 
 /* Whether the program has released the queue, and its last work is finished. */
-static bool is_over(opencl_queue *queue) {
+static bool is_over(opencl_queue_t *queue) {
   bool finished = false;
   if (queue->last_marker) return !opencl_marker_query(queue->last_marker, &finished) && finished;
   cl_uint references = 0;
@@ -23,14 +23,14 @@ static bool is_over(opencl_queue *queue) {
   return false;
 }
 
-static void release(const opencl_queue *queue) {
+static void release(const opencl_queue_t *queue) {
   if (queue->last_marker) opencl.ReleaseEvent(queue->last_marker);
   opencl.ReleaseCommandQueue(queue->handle);
 }
 
-static void collect(opencl_device *device) {
+static void collect(opencl_device_t *device) {
   for (size_t i = device->queues.count; i-- > 0;) {
-    opencl_queue *queue = &device->queues.items[i];
+    opencl_queue_t *queue = &device->queues.items[i];
     if (!is_over(queue)) continue;
     release(queue);
     *queue = device->queues.items[--device->queues.count];
@@ -38,7 +38,7 @@ static void collect(opencl_device *device) {
   device->collect_queues_at = FEWEST_QUEUES_TO_COLLECT + device->queues.count * 3 / 2;
 }
 
-static weir_status check_queue(opencl_state *state, int index, cl_command_queue handle) {
+static weir_status check_queue(opencl_state_t *state, int index, cl_command_queue handle) {
   int owner = -1;
   cl_command_queue_properties properties = 0;
   weir_status status = opencl_stream_device(state, handle, &owner);
@@ -59,9 +59,9 @@ static weir_status check_queue(opencl_state *state, int index, cl_command_queue 
                    (void *)handle);
 }
 
-static weir_status find_or_add(opencl_state *state, int index, cl_command_queue handle,
-                               opencl_queue *out) {
-  opencl_device *device = &state->devices[index];
+static weir_status find_or_add(opencl_state_t *state, int index, cl_command_queue handle,
+                               opencl_queue_t *out) {
+  opencl_device_t *device = &state->devices[index];
   for (size_t i = 0; i < device->queues.count; i++) {
     if ((*out = device->queues.items[i]).handle == handle) return WEIR_OK;
   }
@@ -70,17 +70,17 @@ static weir_status find_or_add(opencl_state *state, int index, cl_command_queue 
   if (device->queues.count >= device->collect_queues_at) collect(device);
   if (!ARRAY_RESERVE(device->queues, 1)) return opencl_no_host_memory();
   if ((status = OPENCL_CALL(RetainCommandQueue, handle))) return status;
-  *out = (opencl_queue){.handle = handle, .id = ++device->last_queue_id};
+  *out = (opencl_queue_t){.handle = handle, .id = ++device->last_queue_id};
   device->queues.items[device->queues.count++] = *out;
   return WEIR_OK;
 }
 
-weir_status opencl_queue_of(opencl_state *state, int index, void *stream, opencl_queue *out) {
-  opencl_device *device = &state->devices[index];
+weir_status opencl_queue_of(opencl_state_t *state, int index, void *stream, opencl_queue_t *out) {
+  opencl_device_t *device = &state->devices[index];
   weir_status status = stream ? WEIR_OK : opencl_open(state, index);
   if (status) return status;
   if (device->context && (!stream || stream == device->default_queue)) {
-    *out = (opencl_queue){.handle = device->default_queue};
+    *out = (opencl_queue_t){.handle = device->default_queue};
     return WEIR_OK;
   }
   pthread_mutex_lock(&device->lock);
@@ -89,7 +89,7 @@ weir_status opencl_queue_of(opencl_state *state, int index, void *stream, opencl
   return status;
 }
 
-void opencl_release_queues(opencl_device *device) {
+void opencl_release_queues(opencl_device_t *device) {
   for (size_t i = 0; i < device->queues.count; i++) release(&device->queues.items[i]);
   free(device->queues.items);
   opencl.ReleaseCommandQueue(device->default_queue);
@@ -99,7 +99,7 @@ void opencl_release_queues(opencl_device *device) {
 /* ---- Entries ---- */
 
 weir_status opencl_stream_create(void *context, int device, void **out) {
-  const opencl_device *on = opencl_device_at(context, device);
+  const opencl_device_t *on = opencl_device_at(context, device);
   weir_status status = opencl_open(context, device);
   if (status) return status;
   cl_int result = CL_SUCCESS;
@@ -113,7 +113,7 @@ weir_status opencl_stream_destroy(void *context, int device, void *stream) {
 }
 
 weir_status opencl_stream_device(void *context, void *stream, int *device) {
-  const opencl_state *state = context;
+  const opencl_state_t *state = context;
   *device = -1;
   if (!stream) return WEIR_OK;
   cl_context queue_context = NULL;
@@ -128,14 +128,14 @@ weir_status opencl_stream_device(void *context, void *stream, int *device) {
 
 weir_status opencl_stream_describe(void *context, int device, void *stream,
                                    weir_stream_traits *out) {
-  opencl_queue queue = {0};
+  opencl_queue_t queue = {0};
   weir_status status = stream ? opencl_queue_of(context, device, stream, &queue) : WEIR_OK;
   out->is_default = !status && !queue.id;
   return status;
 }
 
 weir_status opencl_stream_id(void *context, int device, void *stream, uint64_t *out) {
-  opencl_queue queue = {0};
+  opencl_queue_t queue = {0};
   weir_status status = opencl_queue_of(context, device, stream, &queue);
   *out = queue.id;
   return status;
@@ -150,7 +150,7 @@ weir_status opencl_stream_query(void *context, int device, void *stream, bool *f
 
 /* Unlike clFinish, a marker tells if the work that it waits for fails. */
 weir_status opencl_stream_synchronize(void *context, int device, void *stream) {
-  opencl_queue queue;
+  opencl_queue_t queue;
   cl_event marker = NULL;
   weir_status status = opencl_queue_of(context, device, stream, &queue);
   if (!status) status = opencl_mark(queue.handle, &marker);
@@ -161,7 +161,7 @@ weir_status opencl_stream_synchronize(void *context, int device, void *stream) {
 }
 
 weir_status opencl_device_synchronize(void *context, int device) {
-  opencl_device *on = opencl_device_at(context, device);
+  opencl_device_t *on = opencl_device_at(context, device);
   if (!on->context) return WEIR_OK;
   pthread_mutex_lock(&on->lock);
   cl_event *markers = calloc(on->queues.count + 1, sizeof(cl_event));

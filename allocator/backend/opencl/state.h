@@ -17,7 +17,7 @@ typedef struct opencl_queue {
   cl_command_queue handle;
   uint64_t id;
   cl_event last_marker; /* set once the program has let go of the queue */
-} opencl_queue;
+} opencl_queue_t;
 
 typedef struct opencl_device {
   cl_device_id id;
@@ -31,20 +31,20 @@ typedef struct opencl_device {
 
   pthread_mutex_t lock; /* guards the rest, and the device's events; never held across a wait */
   void *segments;       /* a tsearch tree */
-  ARRAY_OF(opencl_queue) queues;
+  ARRAY_OF(opencl_queue_t) queues;
   size_t collect_queues_at;
   uint64_t last_queue_id;
-} opencl_device;
+} opencl_device_t;
 
 typedef struct opencl_state {
   pthread_mutex_t lock; /* for adding and opening devices */
   bool listed;          /* the platforms' own devices are in `devices` */
   atomic_int device_count;
-  opencl_device devices[OPENCL_MAX_DEVICES];
-} opencl_state;
+  opencl_device_t devices[OPENCL_MAX_DEVICES];
+} opencl_state_t;
 
-static inline opencl_device *opencl_device_at(void *context, int index) {
-  return &((opencl_state *)context)->devices[index];
+static inline opencl_device_t *opencl_device_at(void *context, int index) {
+  return &((opencl_state_t *)context)->devices[index];
 }
 
 static inline weir_status opencl_no_host_memory(void) {
@@ -54,29 +54,29 @@ static inline weir_status opencl_no_host_memory(void) {
 /* ---- devices.c ---- */
 
 /* Gives the device a context of its own, unless it has one. */
-weir_status opencl_open(opencl_state *state, int index);
+weir_status opencl_open(opencl_state_t *state, int index);
 
 /* Finds or makes the device that stands for `id` in the program's context. */
-weir_status opencl_adopt(opencl_state *state, cl_context context, cl_device_id id, bool buffers,
+weir_status opencl_adopt(opencl_state_t *state, cl_context context, cl_device_id id, bool buffers,
                          int *index);
 
 /* ---- memory.c ---- */
 
 /* Where an address is. `device` is null for one that is not the back end's. */
 typedef struct opencl_place {
-  opencl_device *device;
+  opencl_device_t *device;
   cl_mem buffer;
   size_t offset;
-} opencl_place;
+} opencl_place_t;
 
-opencl_place opencl_place_of(opencl_state *state, const void *pointer);
+opencl_place_t opencl_place_of(opencl_state_t *state, const void *pointer);
 
 /* ---- queues.c ---- */
 
 /* The queue that a stream stands for, once it is known to be an in-order one of this device. */
-weir_status opencl_queue_of(opencl_state *state, int index, void *stream, opencl_queue *out);
+weir_status opencl_queue_of(opencl_state_t *state, int index, void *stream, opencl_queue_t *out);
 
-void opencl_release_queues(opencl_device *device);
+void opencl_release_queues(opencl_device_t *device);
 
 /* ---- events.c ---- */
 

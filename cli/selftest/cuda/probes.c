@@ -15,7 +15,7 @@ static answer yes_if(bool condition) { return condition ? YES : NO; }
 static answer version_selects_function(rig *r) {
   if (r->cuda->driver_version < 13000) return UNKNOWN;
   void *newer = NULL;
-  cuda_symbol symbol = {"cuCtxSynchronize", 13000, CUDA_SYMBOL_OPTIONAL, 0};
+  cuda_symbol_t symbol = {"cuCtxSynchronize", 13000, CUDA_SYMBOL_OPTIONAL, 0};
   WEIR(r, cuda_driver_resolve(&r->cuda->driver, &symbol, 1, &newer));
   return yes_if(newer != (void *)r->cuda->driver.CtxSynchronize);
 }

@@ -1,7 +1,7 @@
 #include "cli/selftest/cuda/rig.h"
 
 #define RIG_SYMBOL(name, version, need) CUDA_SYMBOL(rig_functions, name, version, need)
-static const cuda_symbol symbols[] = {RIG_FUNCTIONS(RIG_SYMBOL)};
+static const cuda_symbol_t symbols[] = {RIG_FUNCTIONS(RIG_SYMBOL)};
 
 void cuda_rig_open(rig *r, cuda_rig *cuda, int index) {
   *(r->cuda = cuda) = (cuda_rig){0};

@@ -21,7 +21,7 @@ typedef struct rig_functions {
 } rig_functions;
 
 typedef struct cuda_rig {
-  cuda_driver driver;
+  cuda_driver_t driver;
   rig_functions more;
   int driver_version;
   CUdevice handle;
