@@ -48,43 +48,47 @@ static weir_status choose_pool(order_t *order, const stream_ref_t *ref) {
   return WEIR_OK;
 }
 
+WARM request_t make_request(const heap_t *heap, weir_pool *pool, size_t size, size_t alignment) {
+  request_t request = {.requested = size, .size = round_up(size, UNIT), .alignment = alignment};
+  request.padded_size = request.size + alignment - UNIT;
+  request.arena = &pool->arenas[class_of(heap, request.size)];
+  return request;
+}
+
 static weir_status find_block(const order_t *order, stream_t *owner, block_t **out) {
-  request_t request = {.requested = order->size, .alignment = MAX(order->alignment, UNIT)};
-  request.size = round_up(order->size + (order->guarded ? GUARD_SIZE : 0), UNIT);
-  request.padded_size = request.size + request.alignment - UNIT;
-  request.arena = &order->pool->arenas[kind_of(request.size)];
+  size_t size = order->size + (order->guarded ? GUARD_SIZE : 0);
+  request_t request =
+      make_request(&order->device->cache.heap, order->pool, size, MAX(order->alignment, UNIT));
+  request.requested = order->size;
   if (!(request.list = free_list_of(owner, request.arena))) return no_host_memory();
   order->pool->refs++;
   weir_status status = miss_serve(order->device, &request, out);
   order->pool->refs--;
-  if (!status) block_make_live(&request.arena->heap->blocks, request.list, *out, order->size);
   return status;
 }
 
 static weir_status allocate_locked(order_t *order, const stream_ref_t *ref, void **out) {
+  cache_t *cache = &order->device->cache;
   TRY(choose_pool(order, ref));
   unsigned reasons = driver_slow_reasons(&order->device->driver);
   order->guarded = reasons & SLOW_DEBUG && !ref->capturing && !pool_is_frozen(order->pool);
   tag_t *label = reasons & (SLOW_HISTORY | SLOW_TRACE | SLOW_DEBUG) ? tag_current() : NULL;
   uint64_t capture = ref->stream->mode == STREAM_ATTACHED ? 0 : ref->capture;
   block_extra_t *extra = NULL;
-  if ((label || capture) && !(extra = block_extra_create(label))) return no_host_memory();
+  if ((label || capture) && !(extra = block_extra_create(cache, label))) return no_host_memory();
   if (extra) extra->capture = capture;
 
   block_t *block = NULL;
   weir_status status = find_block(order, ref->stream, &block);
   if (status) {
-    block_extra_destroy(extra);
+    block_extra_destroy(cache, extra);
     return status;
   }
+  block_hand_out(block->list, block, order->size);
   block->extra = extra;
   if (order->guarded) block->flags |= BLOCK_GUARDED;
-  if (extra || order->guarded || pool_is_private(order->pool) ||
-      ref->stream->mode != STREAM_ATTACHED) {
+  if (extra || order->guarded || ref->stream->mode != STREAM_ATTACHED)
     block->flags |= BLOCK_SLOW_FREE;
-  }
-  BOOK(block->list->arena, ledger_alloc, block->list->kind, (int64_t)block_size(block),
-       (int64_t)order->size);
   observe_block(WEIR_EVENT_ALLOC, block, ref->stream);
   *out = as_pointer(block->address);
   return WEIR_OK;
@@ -143,19 +147,54 @@ static NOINLINE void *hand_out_plain(heap_t *heap, free_list_t *list, block_t *b
   return hand_out(heap, list, block, size, true);
 }
 
+WARM block_t *find_warm(const free_list_t *list, size_t size) {
+  block_t *block = bins_find(&list->bins, units_of(size));
+  return LIKELY(block) ? block : bins_find(&list->arena->shared.bins, units_of(size));
+}
+
 /* Null if the request needs more than a look at its stream's free blocks and the shared ones. */
 WARM void *take_warm(weir_device *device, size_t size, void *handle) {
-  cache_t *cache = &device->cache;
+  heap_t *heap = &device->cache.heap;
   if (UNLIKELY(driver_slow_reasons(&device->driver))) return NULL;
-  const stream_t *owner = stream_attached(&cache->streams, handle);
-  free_list_t *list = LIKELY(owner) ? owner->default_lists[kind_of(size)] : NULL;
-  if (UNLIKELY(!list || !cache->heap.blocks.spare)) return NULL;
-  block_t *block = bins_find(&list->bins, units_of(size));
-  if (UNLIKELY(!block)) block = bins_find(&list->arena->shared.bins, units_of(size));
+  const stream_t *owner = stream_attached(&device->cache.streams, handle);
+  if (UNLIKELY(!owner || !owner->default_lists || !heap->blocks.spare)) return NULL;
+  free_list_t *list = &owner->default_lists->of[class_of(heap, size)];
+  block_t *block = find_warm(list, size);
   if (UNLIKELY(!block)) return NULL;
-  if (UNLIKELY(cache->pending) && miss_should_look_around(cache, block, size)) return NULL;
-  if (UNLIKELY(block->flags)) return hand_out_plain(&cache->heap, list, block, size);
-  return hand_out(&cache->heap, list, block, size, false);
+  if (UNLIKELY(block->flags)) return hand_out_plain(heap, list, block, size);
+  return hand_out(heap, list, block, size, false);
+}
+
+/* The same for a private pool, for routes, and for a block in the sibling arena. */
+static NOINLINE void *take_nearly_warm(weir_device *device, weir_pool *pool, size_t size,
+                                       void *handle) {
+  cache_t *cache = &device->cache;
+  if (driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
+  stream_t *owner = stream_attached(&cache->streams, handle);
+  if (owner && !pool && cache->streams.routes) {
+    owner->refs++; /* a predicate runs with the lock let go, and anything may change */
+    pool = routes_find_pool(&cache->streams, handle, &(stream_ref_t){.stream = owner});
+    owner->refs--;
+    if (driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
+  }
+  if (!pool) pool = &cache->default_pool;
+  stream_lists_t *lists =
+      owner && owner->mode == STREAM_ATTACHED ? stream_lists_find(owner, pool) : NULL;
+  block_table_t *table = &cache->heap.blocks;
+  if (!lists || pool->options.unsplit || !table->spare || !table->spare->next) return NULL;
+
+  request_t request = make_request(&cache->heap, pool, size, UNIT);
+  free_list_t *list = request.list = &lists->of[request.arena->size_class];
+  block_t *block = find_warm(list, size);
+  if (block) {
+    block = free_list_take(table, block, units_of(size), block->flags & BLOCK_PLAIN);
+  } else if ((block = fit_claim(&request)) || (block = fit_claim_in_sibling(&request))) {
+    list = block->list;
+  } else {
+    return NULL;
+  }
+  block_hand_out(list, block, size);
+  return as_pointer(block->address);
 }
 
 weir_status weir_alloc(weir_device *device, size_t size, void *stream, void **out) {
@@ -166,17 +205,22 @@ weir_status weir_alloc(weir_device *device, size_t size, void *stream, void **ou
   }
   if (LIKELY(size - 1 < LONGEST_RANGE)) {
     lock_acquire(&device->driver.lock);
-    void *taken = *out = take_warm(device, size, stream);
+    void *taken = take_warm(device, size, stream);
+    if (UNLIKELY(!taken)) taken = take_nearly_warm(device, NULL, size, stream);
     lock_release(&device->driver.lock);
-    if (LIKELY(taken)) return WEIR_OK;
+    if (LIKELY(*out = taken)) return WEIR_OK;
   }
   return allocate((order_t){.device = device, .size = size, .stream = stream}, out);
+}
+
+static bool is_usual(size_t alignment) {
+  return alignment <= UNIT && !(alignment & (alignment - 1));
 }
 
 weir_status weir_alloc_aligned(weir_device *device, size_t size, size_t alignment, void *stream,
                                void **out) {
   REQUIRE(out);
-  if (!device || (alignment <= UNIT && !(alignment & (alignment - 1)))) {
+  if (!device || is_usual(alignment)) {
     return weir_alloc(device, size, stream, out);
   }
   return allocate((order_t){device, NULL, size, alignment, stream, false}, out);
@@ -186,5 +230,12 @@ weir_status weir_pool_alloc(weir_pool *pool, size_t size, size_t alignment, void
                             void **out) {
   if (out) *out = NULL;
   REQUIRE(pool && out);
-  return allocate((order_t){pool_device(pool), pool, size, alignment, stream, false}, out);
+  weir_device *device = pool_device(pool);
+  if (size - 1 < LONGEST_RANGE && is_usual(alignment)) {
+    lock_acquire(&device->driver.lock);
+    *out = take_nearly_warm(device, pool, size, stream);
+    lock_release(&device->driver.lock);
+    if (*out) return WEIR_OK;
+  }
+  return allocate((order_t){device, pool, size, alignment, stream, false}, out);
 }

@@ -165,16 +165,16 @@ static weir_status check_stats(const ledger_t *booked, const census_t *census) {
 
 static weir_status check_pool(const weir_pool *pool, census_t *census) {
   size_t free_blocks = 0, unmapped = 0, parts = 0;
-  for (const arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
+  for (const arena_t *arena = pool->arenas; arena < pool->arenas + CLASS_COUNT; arena++) {
     for (const segment_t *segment = arena->segments; segment; segment = segment->next) {
       TRY(check_segment(segment, census));
     }
-    for (const free_list_t *list = arena->lists; list; list = list->next_in_arena) {
-      TRY(check_list(list, census, &free_blocks));
+    for (const stream_lists_t *lists = pool->lists; lists; lists = lists->next_in_pool) {
+      TRY(check_list(&lists->of[arena->size_class], census, &free_blocks));
     }
     TRY(check_list(&arena->shared, census, &free_blocks));
     unmapped += length_of(arena->unmapped);
-    census->footprint[arena_kind(arena)] = arena->footprint;
+    census->footprint[arena_kind(arena)] += arena->footprint;
   }
   for (const alias_t *alias = pool->aliases; alias; alias = alias->next) {
     if (!alias->block) continue;
@@ -182,10 +182,9 @@ static weir_status check_pool(const weir_pool *pool, census_t *census) {
     count_block(alias->block, alias->block->list->kind, census);
   }
   const size_t *blocks = census->blocks;
-  size_t active = (size_t)(census->active[0].count + census->active[1].count);
   EXPECT(parts == blocks[BLOCK_PART], 0);
   EXPECT(free_blocks == blocks[BLOCK_FREE] && unmapped == blocks[BLOCK_UNMAPPED], 0);
-  EXPECT(census->blocks_out == active + blocks[BLOCK_UNMAPPING], 0);
+  EXPECT((int64_t)census->blocks_out == census->active[0].count + census->active[1].count, 0);
   return pool_is_private(pool) ? check_stats(&pool->stats, census) : WEIR_OK;
 }
 
@@ -246,7 +245,12 @@ static weir_status check_cache(const cache_t *cache) {
   for (const block_t *block = NULL; (block = block_table_next(&cache->heap.blocks, block));)
     in_table++;
   EXPECT(in_table == all.blocks[BLOCK_LIVE], 0);
-  EXPECT(length_of(cache->pending) == all.blocks[BLOCK_PENDING] && !*cache->pending_end, 0);
+  size_t pending = 0;
+  for (const pending_queue_t *queue = cache->pending; queue; queue = queue->next) {
+    EXPECT(queue->first && !*queue->end && *queue->link == queue, 0);
+    pending += length_of(queue->first);
+  }
+  EXPECT(pending == all.blocks[BLOCK_PENDING], 0);
   TRY(check_chunks(&cache->heap, &all));
   TRY(check_streams(&cache->streams));
   return check_stats(&cache->heap.stats, &all);

@@ -1,5 +1,6 @@
 /* weir_pool_restore: puts a pool's blocks back where a snapshot has them. Everything that could
  * refuse is checked before the first block changes. */
+#include "allocator/cache/cross_stream.h"
 #include "allocator/cache/free.h"
 #include "allocator/cache/observe.h"
 #include "allocator/cache/pending.h"
@@ -33,28 +34,31 @@ static weir_status memory_is_gone(uintptr_t address) {
 
 /* ---- Where the targets are ---- */
 
-static bool is_in_segment(const arena_t *arena, const weir_snapshot_block *saved) {
-  const chunk_t *first = chunk_at(arena->heap, saved->address);
-  for (uintptr_t at = saved->address; at < saved->address + saved->size;) {
-    const chunk_t *chunk = chunk_at(arena->heap, at);
-    if (!chunk || chunk->segment != first->segment || chunk->arena != arena) return false;
-    /* A new segment may have the old one's address, and an unsplit pool cannot give part of it. */
-    if (arena->unsplit && chunk->size != saved->size) return false;
-    at = chunk_end(chunk);
+/* The arena that has a saved block's addresses mapped, in one of the pool's segments. */
+static arena_t *arena_holding(const weir_pool *pool, const weir_snapshot_block *saved) {
+  const heap_t *heap = &pool->cache->heap;
+  const chunk_t *first = chunk_at(heap, saved->address);
+  if (!first || first->arena->pool != pool) return NULL;
+  /* A new segment may have the old one's address, and an unsplit pool cannot give part of it. */
+  if (first->arena->unsplit && first->size != saved->size) return NULL;
+  for (const chunk_t *chunk = first; chunk_end(chunk) < saved->address + saved->size;) {
+    chunk = chunk_at(heap, chunk_end(chunk));
+    if (!chunk || chunk->segment != first->segment) return NULL;
   }
-  return true;
+  return first->arena;
 }
 
 /* The alias that a saved block lies in, if the chunks behind the block are all still there. */
-static alias_t *alias_holding(const arena_t *arena, const weir_snapshot_block *saved) {
-  alias_t *alias = alias_at(arena->pool, saved->address);
-  if (!alias || alias->doomed || arena_kind(arena) != KIND_LARGE) return NULL;
+static alias_t *alias_holding(const weir_pool *pool, const weir_snapshot_block *saved) {
+  alias_t *alias = alias_at(pool, saved->address);
+  if (!alias || alias->doomed) return NULL;
   size_t start = saved->address - alias->address, end = start + saved->size;
   if (end > alias->size) return NULL;
   for (const alias_slot_t *slot = alias->slots; slot < alias_slots_end(alias); slot++) {
     if (slot->offset >= end || (slot + 1 < alias_slots_end(alias) && slot[1].offset <= start))
       continue;
-    if (!slot->chunk || chunk_at(arena->heap, slot->chunk->address) != slot->chunk) return NULL;
+    if (!slot->chunk || chunk_at(&pool->cache->heap, slot->chunk->address) != slot->chunk)
+      return NULL;
   }
   return alias;
 }
@@ -68,9 +72,11 @@ static weir_status list_targets(weir_pool *pool, const weir_snapshot *snapshot,
       segment = weir_snapshot_segment_at(snapshot, next++);
     }
     if (saved->state != WEIR_BLOCK_LIVE) continue;
-    arena_t *arena = &pool->arenas[segment->small ? KIND_SMALL : KIND_LARGE];
-    alias_t *alias = alias_holding(arena, saved);
-    if (!alias && !is_in_segment(arena, saved)) return memory_is_gone(saved->address);
+    alias_t *alias = alias_holding(pool, saved);
+    arena_t *arena = alias ? &pool->arenas[CLASS_LARGE] : arena_holding(pool, saved);
+    if (!arena || (arena_kind(arena) == KIND_SMALL) != segment->small) {
+      return memory_is_gone(saved->address);
+    }
     if (!ARRAY_APPEND(*targets, ((target_t){.saved = saved, .alias = alias})))
       return no_host_memory();
     target_t *target = &targets->items[targets->count - 1];
@@ -129,7 +135,8 @@ static weir_status check_disjoint(const targets_t *targets) {
 
 static block_t *block_in_place(const target_t *target) {
   block_t *block = *block_table_find(&target->list->arena->heap->blocks, target->saved->address);
-  bool matches = block && block_size(block) == target->saved->size && block->list == target->list &&
+  bool matches = block && block_size(block) == target->saved->size &&
+                 block->list->owner == target->list->owner &&
                  block->requested == target->saved->requested;
   return matches ? block : NULL;
 }
@@ -208,9 +215,9 @@ static weir_status clear(const target_t *target, block_t *block, bool *changed) 
   *changed = blocker || block->state == BLOCK_PENDING;
   if (blocker) return wait_for_stream(cache, blocker, users.epoch);
   if (!*changed) return WEIR_OK;
-  block_t **link = &cache->pending;
-  while (*link != block) link = &(*link)->next;
-  pending_complete(link, block->list, users.epoch);
+  pending_cursor_t cursor = {0};
+  while (pending_next(cache, &cursor) != block) continue;
+  pending_complete(&cursor, block->list, users.epoch);
   return WEIR_OK;
 }
 
@@ -229,9 +236,8 @@ static weir_status place(const target_t *target) {
   TRY(visit(target, clear));
   block_t *block = claim(target);
   if (!block) return no_host_memory();
-  block_make_live(&list->arena->heap->blocks, list, block, saved->requested);
+  block_hand_out(list, block, saved->requested);
   block->flags |= BLOCK_SLOW_FREE;
-  BOOK(list->arena, ledger_alloc, list->kind, (int64_t)saved->size, (int64_t)saved->requested);
   observe_block(WEIR_EVENT_ALLOC, block, list->owner);
   return WEIR_OK;
 }

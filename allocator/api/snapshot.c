@@ -52,7 +52,7 @@ static void add_pool(weir_snapshot *snapshot, const weir_pool *pool, unsigned pa
                       (weir_snapshot_pool){info->type, info->index, pool->id, pool->name, &stats});
   }
   if (!(parts & WEIR_SNAPSHOT_BLOCKS)) return;
-  for (const arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
+  for (const arena_t *arena = pool->arenas; arena < pool->arenas + CLASS_COUNT; arena++) {
     for (const segment_t *segment = arena->segments; segment; segment = segment->next) {
       add_segment(snapshot, segment);
     }

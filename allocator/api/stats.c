@@ -59,10 +59,9 @@ weir_status weir_reset_accumulated_memory_stats(weir_device *device) {
 
 size_t weir_largest_free_block(weir_device *device) {
   if (!device || device_enter(device)) return 0;
-  size_t small = arena_largest_free_block(&device->cache.default_pool.arenas[KIND_SMALL]);
-  size_t large = arena_largest_free_block(&device->cache.default_pool.arenas[KIND_LARGE]);
+  size_t largest = pool_largest_free_block(&device->cache.default_pool, KIND_ALL);
   device_leave(device, WEIR_OK);
-  return MAX(small, large);
+  return largest;
 }
 
 /* ---- Prometheus ---- */

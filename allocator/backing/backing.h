@@ -26,6 +26,7 @@ typedef struct backing {
   size_t limit;           /* on reserved bytes; 0 means none */
   size_t usable_capacity; /* the reserved bytes at which the driver was last seen to be full */
   bool virtual_works, virtual_broken, rdma_broken;
+  bool untangled; /* see policy/miss.c */
   uint64_t peers;
   struct listener *listeners;
   ARRAY_OF(import_t) imports; /* under the mutex alone */

@@ -12,6 +12,13 @@ size_t budget_room_on_device(const backing_t *backing);
 /* The tighter of the two. */
 budget_t budget_of(const backing_t *backing, const weir_pool *pool);
 
+/* By how much `growth` more would put reserved memory over the peak of allocated memory and its
+ * `slack`, once a request of `size` is served. */
+size_t budget_excess(const backing_t *backing, size_t size, size_t growth, double slack);
+
+/* Whether to take `bytes` more for a request, rather than spend driver time on doing without. */
+bool budget_prefers_growth(const backing_t *backing, const request_t *request, size_t bytes);
+
 /* Asks the driver how much is free, since other users come and go. Lets go of the lock. */
 void budget_measure(backing_t *backing);
 

@@ -212,16 +212,6 @@ static weir_status fill(filling_t job, block_t *near, unsigned chunk_flags) {
 
 /* ---- Virtual memory ---- */
 
-/* Whether to take that much more memory without trying to stitch first. */
-static bool prefers_new_memory(const backing_t *backing, const request_t *request, size_t bytes,
-                               budget_t budget) {
-  const cache_t *cache = backing->cache;
-  size_t peak = MAX(cache->peak_allocated, ledger_held(&cache->heap.stats) + request->size);
-  double reserved = (double)(ledger_reserved(&cache->heap.stats) + bytes);
-  return bytes <= budget.room && (cache->settings.moves == WEIR_MOVES_PRESSURE ||
-                                  reserved <= (double)peak * (1 + backing->settings.slack));
-}
-
 /* Maps an alias if the free runs together are long enough. Sets `*missing` to what they lack. */
 static weir_status add_alias(backing_t *backing, growth_t *growth, size_t *missing) {
   const request_t *request = growth->request;
@@ -230,6 +220,7 @@ static weir_status add_alias(backing_t *backing, growth_t *growth, size_t *missi
   *missing = saturating_sub(request->padded_size, choice.free_bytes);
   if (!status && !*missing) {
     growth->aliases_left--;
+    backing->cache->chunks_stitched += choice.chunks.count;
     /* If this fails there are other ways, and a lost device is noticed on the next. */
     if (alias_create(backing, choice.chunks.items, choice.chunks.count)) growth->aliases_left = 0;
   }
@@ -243,8 +234,10 @@ static weir_status grow_virtual(backing_t *backing, growth_t *growth, unsigned c
   if (!window.first) return add_addresses(backing, request);
   budget_t budget = budget_of(backing, request->arena->pool);
   size_t missing = window.unmapped;
-  if (growth->aliases_left && stitch_is_allowed(request) &&
-      !prefers_new_memory(backing, request, missing, budget)) {
+  bool prefers_growth = backing->cache->settings.moves == WEIR_MOVES_PRESSURE
+                            ? missing <= budget.room
+                            : budget_prefers_growth(backing, request, missing);
+  if (growth->aliases_left && stitch_is_allowed(request) && !prefers_growth) {
     TRY(add_alias(backing, growth, &missing));
     if (!missing) return WEIR_OK;
   }

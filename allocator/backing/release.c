@@ -39,7 +39,6 @@ static weir_status unmap_next(backing_t *backing, heap_t *heap) {
   block->flags &= (uint8_t)~BLOCK_ANNOUNCED;
   TRY(UNLOCKED(backing->driver, unmap(backing, chunk, announced)));
   heap->unmapping = block->next;
-  block->list->blocks_out--;
   if (chunk->plain) {
     segment_destroy(chunk->segment);
   } else {
@@ -96,23 +95,31 @@ static weir_status queue_chunks(arena_t *arena, size_t bytes) {
   return WEIR_OK;
 }
 
-weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t bytes) {
+static weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t bytes) {
   assert(backing_is_mine(backing));
   if (pool_is_frozen(arena->pool) || capture_is_open(&backing->cache->streams)) return WEIR_OK;
   TRY(queue_chunks(arena, bytes));
   return release_sweep(backing);
 }
 
+size_t release_finished(backing_t *backing, arena_t *arena, size_t bytes) {
+  size_t before = ledger_reserved(&arena->heap->stats);
+  collect_arena(arena, NULL);
+  (void)release_from_arena(backing, arena, bytes);
+  return before - ledger_reserved(&arena->heap->stats);
+}
+
 weir_status release_from_pool(backing_t *backing, weir_pool *pool, size_t bytes) {
-  size_t before = pool_footprint(pool);
-  TRY(release_from_arena(backing, &pool->arenas[KIND_LARGE], bytes));
-  size_t gone = before - pool_footprint(pool);
-  return release_from_arena(backing, &pool->arenas[KIND_SMALL], saturating_sub(bytes, gone));
+  size_t keep = saturating_sub(pool_footprint(pool), bytes);
+  for (int i = CLASS_COUNT; i--;) {
+    TRY(release_from_arena(backing, &pool->arenas[i], saturating_sub(pool_footprint(pool), keep)));
+  }
+  return WEIR_OK;
 }
 
 weir_status release_addresses(backing_t *backing, weir_pool *pool) {
   assert(backing_is_mine(backing));
-  for (arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
+  for (arena_t *arena = pool->arenas; arena < pool->arenas + CLASS_COUNT; arena++) {
     for (segment_t *segment = arena->segments, *next;
          segment && !capture_is_open(&backing->cache->streams); segment = next) {
       next = segment->next;
@@ -127,8 +134,10 @@ weir_status release_addresses(backing_t *backing, weir_pool *pool) {
 }
 
 static bool is_empty(const weir_pool *pool) {
-  return !pool_footprint(pool) && !pool->aliases && !pool->arenas[KIND_SMALL].segments &&
-         !pool->arenas[KIND_LARGE].segments;
+  for (int i = 0; i < CLASS_COUNT; i++) {
+    if (pool->arenas[i].segments) return false;
+  }
+  return !pool_footprint(pool) && !pool->aliases;
 }
 
 static bool is_abandoned(const weir_pool *pool) {
@@ -186,7 +195,7 @@ void release_everything(backing_t *backing) {
     INSIST(give_back(backing->driver, chunk));
   }
   for (weir_pool *pool = pools; pool; pool = pool->next) {
-    for (arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
+    for (arena_t *arena = pool->arenas; arena < pool->arenas + CLASS_COUNT; arena++) {
       for (segment_t *segment; (segment = arena->segments); free(segment)) {
         arena->segments = segment->next;
         if (!segment->plain) INSIST(unreserve(backing->driver, segment));

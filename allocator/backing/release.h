@@ -9,9 +9,12 @@
  * the driver refuses stays queued for the next sweep. */
 weir_status release_sweep(backing_t *backing);
 
-/* Both give back the chunks of shared free blocks until `bytes` have gone, or none is left. */
-weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t bytes);
+/* Gives back the chunks of shared free blocks until `bytes` have gone, or none is left. */
 weir_status release_from_pool(backing_t *backing, weir_pool *pool, size_t bytes);
+
+/* Collects the arena's finished blocks first, and says how much went. A refusal by the driver only
+ * means that less did. */
+size_t release_finished(backing_t *backing, arena_t *arena, size_t bytes);
 
 /* Gives back the pool's reservations in which nothing is mapped. */
 weir_status release_addresses(backing_t *backing, weir_pool *pool);

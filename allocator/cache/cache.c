@@ -1,6 +1,7 @@
 #include "allocator/cache/cache.h"
 
 #include "allocator/cache/cross_stream.h"
+#include "allocator/cache/pending.h"
 #include "allocator/cache/pool.h"
 #include "allocator/cache/uses.h"
 #include "allocator/stream/events.h"
@@ -13,13 +14,15 @@ bool cache_init(cache_t *cache, driver_t *driver, bool ordered,
                 atomic_uint_least64_t *last_pool_id) {
   const weir_device_traits *traits = &driver->traits;
   cache->driver = driver;
-  cache->pending_end = &cache->pending;
   cache->collect_streams_at = FEWEST_STREAMS_TO_COLLECT;
   cache->last_pool_id = last_pool_id;
-  cache->heap.geometry = (geometry_t){.capacity = traits->capacity,
-                                      .granularity = traits->granularity,
-                                      .largest_allocation = traits->largest_allocation,
-                                      .demand_paged = traits->demand_paged};
+  bool has_medium = traits->granularity && !traits->host_memory;
+  cache->heap.geometry =
+      (geometry_t){.largest_medium = has_medium ? LARGEST_MEDIUM_BLOCK : LARGEST_SMALL_BLOCK,
+                   .capacity = traits->capacity,
+                   .granularity = traits->granularity,
+                   .largest_allocation = traits->largest_allocation,
+                   .demand_paged = traits->demand_paged};
   streams_init(&cache->streams, driver, ordered);
   pool_init(&cache->default_pool, cache, 0);
   return block_table_init(&cache->heap.blocks);
@@ -28,10 +31,12 @@ bool cache_init(cache_t *cache, driver_t *driver, bool ordered,
 void cache_destroy(cache_t *cache) {
   block_table_t *blocks = &cache->heap.blocks;
   for (block_t *block = NULL; (block = block_table_next(blocks, block));) {
-    block_extra_destroy(block->extra);
+    block_extra_destroy(cache, block->extra);
   }
-  for (block_t *block = cache->pending; block; block = block->next)
-    block_extra_destroy(block->extra);
+  pending_cursor_t cursor = {0};
+  for (block_t *block; (block = pending_next(cache, &cursor));)
+    block_extra_destroy(cache, block->extra);
+  block_extras_free(cache);
   while (cache->default_pool.next) pool_destroy(cache->default_pool.next);
   pool_destroy(&cache->default_pool);
   streams_destroy(&cache->streams);
@@ -41,8 +46,10 @@ void cache_destroy(cache_t *cache) {
 
 static bool is_needed(stream_t *stream) {
   if (stream->mode == STREAM_ATTACHED || stream->refs) return true;
-  for (const free_list_t *list = stream->lists; list; list = list->next_in_stream) {
-    if (list->blocks_out || !bins_are_empty(&list->bins)) return true;
+  for (const stream_lists_t *lists = stream->lists; lists; lists = lists->next_in_stream) {
+    for (const free_list_t *list = lists->of; list < lists->of + CLASS_COUNT; list++) {
+      if (list->blocks_out || !bins_are_empty(&list->bins)) return true;
+    }
   }
   /* Its work may be on an alias, or under handoff:all on other streams' blocks. */
   return !stream_poll(stream, UINT64_MAX);
@@ -56,7 +63,7 @@ void cache_collect_streams(cache_t *cache) {
       link = &(*link)->next;
       continue;
     }
-    while ((*link)->lists) free_list_destroy((*link)->lists);
+    while ((*link)->lists) stream_lists_destroy((*link)->lists);
     stream_destroy(link);
   }
   cache->collect_streams_at = MAX(FEWEST_STREAMS_TO_COLLECT, 2 * cache->streams.count);

@@ -17,6 +17,7 @@ typedef struct block_extra {
   uint64_t capture;    /* in which a borrowed stream allocated it, if any */
   tag_t *label;
   ARRAY_OF(stream_t *) uses;
+  struct block_extra *next_spare;
 } block_extra_t;
 
 typedef struct alias_slot {
@@ -40,6 +41,12 @@ typedef struct alias {
   alias_slot_t slots[];
 } alias_t;
 
+/* One stream's free lists in one pool. */
+typedef struct stream_lists {
+  free_list_t of[CLASS_COUNT];
+  struct stream_lists *next_in_pool, **link_in_pool, *next_in_stream, **link_in_stream;
+} stream_lists_t;
+
 struct weir_pool {
   cache_t *cache;
   weir_pool *next;
@@ -49,19 +56,20 @@ struct weir_pool {
   bool ownerless; /* goes once it is empty */
   size_t refs;    /* requests in progress */
   graph_refs_t graphs;
+  pending_queue_t pending_on_captures;
+  stream_lists_t *lists, *next_to_ask;
   alias_t *aliases;
   ledger_t stats; /* unused in the default pool */
-  arena_t arenas[2];
+  arena_t arenas[CLASS_COUNT];
 };
 
 struct cache {
-  /* What the warm path touches comes first. */
-  block_t *pending, **pending_end; /* oldest first */
-  int splits_until_look;           /* at pending blocks */
   heap_t heap;
   streams_t streams;
 
   driver_t *driver;
+  pending_queue_t *pending;    /* those that are not empty */
+  block_extra_t *spare_extras; /* with room for uses */
   struct {
     weir_stream_wait stream_wait;
     weir_moves moves;
@@ -69,6 +77,8 @@ struct cache {
     size_t pending_bound;
   } settings;
   size_t peak_allocated; /* unlike the stats', not for users to reset */
+  size_t asking_calls; /* made to the driver so far, to learn whether other streams had finished */
+  size_t chunks_stitched; /* mapped so far into aliases */
   size_t collect_streams_at;
   uint64_t scans;
   atomic_uint_least64_t *last_pool_id; /* the allocator's */

@@ -6,9 +6,10 @@
 #include "allocator/heap/free_list.h"
 #include "allocator/stream/events.h"
 
-/* Once another stream has wanted a list's memory in vain, its owner gets an event every so many
- * freed bytes, a few times over, so that older blocks need not wait for newer work. */
-enum { BYTES_PER_UNASKED_EVENT = 256 << 20, UNASKED_EVENTS = 4 };
+enum {
+  STREAMS_PER_LOOK = 64, /* as many as PyTorch has in its two usual pools */
+  PATIENCE = 64 /* misses in which a stream's memory lay unused, before it counts as spare */
+};
 
 /* ---- Collecting ---- */
 
@@ -34,13 +35,10 @@ static uint64_t epoch_in(const free_list_t *list) {
 }
 
 static void collect_pending(collection_t *pass) {
-  for (block_t **link = &arena_cache(pass->arena)->pending; *link;) {
-    free_list_t *list = (*link)->list->arena == pass->arena ? destination_of(pass, *link) : NULL;
-    if (list) {
-      pending_complete(link, list, epoch_in(list));
-    } else {
-      link = &(*link)->next;
-    }
+  pending_cursor_t cursor = {0};
+  for (const block_t *block; (block = pending_next(arena_cache(pass->arena), &cursor));) {
+    free_list_t *list = block->list->arena == pass->arena ? destination_of(pass, block) : NULL;
+    if (list) pending_complete(&cursor, list, epoch_in(list));
   }
 }
 
@@ -50,10 +48,13 @@ static void collect_list(collection_t *pass, free_list_t *from) {
     free_list_t *list = destination_of(pass, block);
     if (list) free_list_move(block, list, epoch_in(list));
   }
-  if (!bins_are_empty(&from->bins) && pass->taker && from->owner->mode == STREAM_ATTACHED) {
-    from->owner->events_wanted = UNASKED_EVENTS;
-    from->bytes_until_event = BYTES_PER_UNASKED_EVENT;
-  }
+}
+
+static size_t finish(const collection_t *pass) {
+  /* What it took is finished only when it is, and a borrowed stream cannot be asked later. */
+  stream_t *taker = pass->taker;
+  if (pass->gave_to_taker && taker && taker->mode != STREAM_ATTACHED) stream_record_event(taker);
+  return pass->unfinished;
 }
 
 size_t collect_arena(arena_t *arena, stream_t *taker) {
@@ -61,31 +62,51 @@ size_t collect_arena(arena_t *arena, stream_t *taker) {
   if (pool_is_frozen(arena->pool)) return 0;
   collection_t pass = {.arena = arena, .taker = taker};
   collect_pending(&pass);
-  for (free_list_t *list = arena->lists; list; list = list->next_in_arena) {
-    if (!bins_are_empty(&list->bins) && list->owner != taker) collect_list(&pass, list);
+  for (stream_lists_t *lists = arena->pool->lists; lists; lists = lists->next_in_pool) {
+    free_list_t *list = &lists->of[arena->size_class];
+    if (list->owner != taker) collect_list(&pass, list);
   }
-  /* What it took is finished only when it is, and a borrowed stream cannot be asked later. */
-  if (pass.gave_to_taker && taker && taker->mode != STREAM_ATTACHED) stream_record_event(taker);
-  return pass.unfinished;
+  return finish(&pass);
+}
+
+/* Memory that is taken from a stream that lags is still in use elsewhere when that stream wants it
+ * back, so both grow, and in pieces. It keeps its memory for as long as it goes on using it. */
+static bool is_spare(free_list_t *list) {
+  stream_t *owner = list->owner;
+  if (owner->mode != STREAM_ATTACHED) return true;
+  if (!list->asked.lagged && !streams_keep_memory(arena_cache(list->arena))) return true;
+  if (bins_last(&list->bins)->free_epoch > list->asked.epoch) list->asked.patience = PATIENCE;
+  list->asked.epoch = owner->keeper->epoch++;
+  return !list->asked.patience || !--list->asked.patience;
+}
+
+void collect_spare(arena_t *arena, stream_t *taker) {
+  weir_pool *pool = arena->pool;
+  if (pool_is_frozen(pool)) return;
+  collection_t pass = {.arena = arena, .taker = taker};
+  size_t calls_before = taker->keeper->event_calls;
+  stream_lists_t *lists = pool->next_to_ask ? pool->next_to_ask : pool->lists;
+  for (int looks = STREAMS_PER_LOOK; lists && looks--; lists = lists->next_in_pool) {
+    free_list_t *list = &lists->of[arena->size_class];
+    if (list->owner == taker || bins_are_empty(&list->bins) || !is_spare(list)) continue;
+    collect_list(&pass, list);
+    if (bins_are_empty(&list->bins)) continue;
+    list->asked.lagged = true;
+    list->asked.patience = PATIENCE;
+  }
+  pool->next_to_ask = lists;
+  pool->cache->asking_calls += taker->keeper->event_calls - calls_before;
+  finish(&pass);
 }
 
 void collect_pool(weir_pool *pool) {
-  collect_arena(&pool->arenas[KIND_SMALL], NULL);
-  collect_arena(&pool->arenas[KIND_LARGE], NULL);
+  for (int i = 0; i < CLASS_COUNT; i++) collect_arena(&pool->arenas[i], NULL);
 }
 
 void collect_all(cache_t *cache) {
   streams_next_round(&cache->streams);
   pending_poll(cache);
   for (weir_pool *pool = &cache->default_pool; pool; pool = pool->next) collect_pool(pool);
-}
-
-void consider_unasked_event(free_list_t *list) {
-  stream_t *owner = list->owner;
-  list->bytes_until_event = owner->events_wanted > 1 ? BYTES_PER_UNASKED_EVENT : INT64_MAX;
-  if (owner->events_wanted == 0 || owner->mode != STREAM_ATTACHED) return;
-  owner->events_wanted--;
-  stream_record_event(owner);
 }
 
 /* ---- Waiting ---- */
@@ -118,10 +139,12 @@ static void consider(search_t *search, const block_t *block) {
 
 static void search_arena(search_t *search, const arena_t *arena) {
   if (pool_is_frozen(arena->pool)) return;
-  for (const block_t *block = arena_cache(arena)->pending; block; block = block->next) {
+  pending_cursor_t cursor = {0};
+  for (const block_t *block; (block = pending_next(arena_cache(arena), &cursor));) {
     if (block->list->arena == arena) consider(search, block);
   }
-  for (const free_list_t *list = arena->lists; list; list = list->next_in_arena) {
+  for (const stream_lists_t *lists = arena->pool->lists; lists; lists = lists->next_in_pool) {
+    const free_list_t *list = &lists->of[arena->size_class];
     if (list->owner == search->taker) continue;
     for (const block_t *block = free_list_first(list, search->least_bytes); block;
          block = free_list_next(block)) {
@@ -148,8 +171,7 @@ weir_status wait_for_oldest(cache_t *cache, const weir_pool *only, uint64_t late
   stream_t *released_graphs = NULL;
   for (weir_pool *pool = &cache->default_pool; pool; pool = pool->next) {
     if (only && pool != only) continue;
-    search_arena(&search, &pool->arenas[KIND_SMALL]);
-    search_arena(&search, &pool->arenas[KIND_LARGE]);
+    for (int i = 0; i < CLASS_COUNT; i++) search_arena(&search, &pool->arenas[i]);
     stream_t *replays = &pool->graphs.replays;
     if (pool_is_frozen(pool) && stream_can_wait_on_host(replays, 0)) released_graphs = replays;
   }

@@ -9,14 +9,19 @@
  * bytes that are still out of its reach. */
 size_t collect_arena(arena_t *arena, stream_t *taker);
 
-/* Both of a pool's arenas, for no taker. */
+/* The same while the device has room. It looks at a few streams, and leaves those that would only
+ * have to ask for their memory back. */
+void collect_spare(arena_t *arena, stream_t *taker);
+
+/* Whether handing memory from stream to stream has cost so many calls that each stream in use now
+ * keeps its own, as under PyTorch. At a microsecond each, they are what mapping 4 GiB costs it. */
+static inline bool streams_keep_memory(const cache_t *cache) { return cache->asking_calls > 24000; }
+
+/* All of a pool's arenas, for no taker. */
 void collect_pool(weir_pool *pool);
 
 /* The pending blocks and every pool, in a new round. */
 void collect_all(cache_t *cache);
-
-/* A list has freed enough since its owner's last event to be considered for another. */
-void consider_unasked_event(free_list_t *list);
 
 /* Makes `taker` wait for the arena's oldest unfinished block of at least `least_bytes`. False if
  * there is none that it can wait for. */

@@ -7,25 +7,19 @@
 #include "allocator/stream/registry.h"
 
 NOINLINE void free_any_to_list(cache_t *cache, block_t *block) {
-  free_to_list(cache, block, block->flags);
-}
-
-static void quarantine(block_t *block) {
-  BOOK(block->list->arena, ledger_begin_free, block->list->kind, (int64_t)block_size(block));
-  block_extra_destroy(block->extra);
-  block->extra = NULL;
-  block->state = BLOCK_QUARANTINED;
-}
-
-static void free_at_once(block_t *block) {
-  arena_t *arena = block->list->arena;
-  observe_block(WEIR_EVENT_FREE_COMPLETED, block, block->list->owner);
-  block_extra_destroy(block->extra);
+  const arena_t *arena = block->list->arena;
   if (arena->pool_stats) {
     ledger_free(arena->pool_stats, arena_kind(arena), (int64_t)block_size(block),
                 (int64_t)block->requested);
   }
-  free_any_to_list(arena_cache(arena), block);
+  free_to_list(cache, block, block->flags);
+}
+
+static void quarantine(cache_t *cache, block_t *block) {
+  BOOK(block->list->arena, ledger_begin_free, block->list->kind, (int64_t)block_size(block));
+  block_extra_destroy(cache, block->extra);
+  block->extra = NULL;
+  block->state = BLOCK_QUARANTINED;
 }
 
 bool free_block(block_t *block) {
@@ -40,14 +34,16 @@ bool free_block(block_t *block) {
   bool only_captured = ref.capture && block->extra && block->extra->capture == ref.capture;
   stream_ref_drop(&ref);
   *block_table_find(&cache->heap.blocks, block->address) = block->next;
-  block->flags &= BLOCK_PLAIN | BLOCK_STITCHED;
+  block_take_back(block);
   observe_block(WEIR_EVENT_FREE_REQUESTED, block, owner);
   if (!users_are_known) {
-    quarantine(block);
+    quarantine(cache, block);
   } else if (block_use_count(block)) {
     pending_add(block);
   } else {
-    free_at_once(block);
+    observe_block(WEIR_EVENT_FREE_COMPLETED, block, owner);
+    block_extra_destroy(cache, block->extra);
+    free_any_to_list(cache, block);
   }
   if (owner->mode != STREAM_ATTACHED && !only_captured) stream_record_event(owner);
   return users_are_known;

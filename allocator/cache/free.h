@@ -2,7 +2,6 @@
 #ifndef ALLOCATOR_CACHE_FREE_H
 #define ALLOCATOR_CACHE_FREE_H
 
-#include "allocator/cache/cross_stream.h"
 #include "allocator/cache/stitch.h"
 #include "allocator/heap/free_list.h"
 
@@ -13,17 +12,15 @@ WARM void free_to_list(cache_t *cache, block_t *block, unsigned flags) {
   int64_t size = (int64_t)block_size(block);
   ledger_free(&cache->heap.stats, list->kind, size, (int64_t)block->requested);
   list->blocks_out--;
-  list->bytes_until_event -= size;
   if (flags & BLOCK_STITCHED) {
     stitch_undo(list, block, cache->streams.epoch);
   } else {
     free_list_put_newest(&cache->heap.blocks, list, block, cache->streams.epoch,
                          flags & BLOCK_PLAIN);
   }
-  if (UNLIKELY(list->bytes_until_event < 0)) consider_unasked_event(list);
 }
 
-/* The same for any flags. */
+/* The same for any block that has been taken back, and for its pool too. */
 void free_any_to_list(cache_t *cache, block_t *block);
 
 /* Frees any live block. False, with the reason as the thread's error, if it had to be quarantined.

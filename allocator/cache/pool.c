@@ -9,9 +9,8 @@ void pool_init(weir_pool *pool, cache_t *cache, uint64_t id) {
   pool->cache = cache;
   pool->id = id;
   graphs_init(&pool->graphs, &cache->streams, pool, id);
-  for (int kind = KIND_SMALL; kind <= KIND_LARGE; kind++) {
-    arena_t *arena = &pool->arenas[kind];
-    arena_init(arena, &cache->heap, (size_kind_t)kind);
+  arenas_init(pool->arenas, &cache->heap);
+  for (arena_t *arena = pool->arenas; arena < pool->arenas + CLASS_COUNT; arena++) {
     arena->pool = pool;
     arena->pool_stats = pool_is_private(pool) ? &pool->stats : NULL;
     arena->unsplit = pool->options.unsplit;
@@ -32,10 +31,7 @@ weir_pool *pool_create(cache_t *cache, const weir_pool_options *options) {
 }
 
 void pool_destroy(weir_pool *pool) {
-  for (arena_t *arena = pool->arenas; arena < pool->arenas + 2; arena++) {
-    assert(!arena->segments);
-    while (arena->lists) free_list_destroy(arena->lists);
-  }
+  while (pool->lists) stream_lists_destroy(pool->lists);
   graphs_destroy(&pool->graphs);
   if (!pool_is_private(pool)) return;
   UNLINK(&pool->cache->default_pool.next, pool, next);
@@ -57,28 +53,41 @@ weir_status pool_for_capture(cache_t *cache, const stream_ref_t *ref, weir_pool 
   return WEIR_OK;
 }
 
-/* ---- Free lists ---- */
-
-free_list_t *free_list_of(stream_t *owner, arena_t *arena) {
-  for (free_list_t *list = owner->lists; list; list = list->next_in_stream) {
-    if (list->arena == arena) return list;
+size_t pool_largest_free_block(const weir_pool *pool, size_kind_t kind) {
+  size_t largest = 0;
+  for (int i = 0; i < CLASS_COUNT; i++) {
+    if (kind != KIND_ALL && kind != arena_kind(&pool->arenas[i])) continue;
+    const bins_t *bins = &pool->arenas[i].shared.bins;
+    for (const stream_lists_t *lists = pool->lists;; lists = lists->next_in_pool) {
+      size_t own = bins_largest(bins);
+      largest = MAX(largest, own);
+      if (!lists) break;
+      bins = &lists->of[i].bins;
+    }
   }
-  free_list_t *list = calloc(1, sizeof *list);
-  if (!list) return NULL;
-  list->bytes_until_event = INT64_MAX;
-  list->arena = arena;
-  list->owner = owner;
-  list->kind = arena_kind(arena);
-  list->next_in_arena = arena->lists;
-  list->next_in_stream = owner->lists;
-  arena->lists = owner->lists = list;
-  if (!pool_is_private(arena->pool)) owner->default_lists[list->kind] = list;
-  return list;
+  return largest;
 }
 
-void free_list_destroy(free_list_t *list) {
-  UNLINK(&list->arena->lists, list, next_in_arena);
-  UNLINK(&list->owner->lists, list, next_in_stream);
-  if (!pool_is_private(list->arena->pool)) list->owner->default_lists[list->kind] = NULL;
-  free(list);
+/* ---- Streams' free lists ---- */
+
+free_list_t *free_list_of(stream_t *owner, arena_t *arena) {
+  weir_pool *pool = arena->pool;
+  stream_lists_t *lists = stream_lists_find(owner, pool);
+  if (lists) return &lists->of[arena->size_class];
+  if (!(lists = calloc(1, sizeof *lists))) return NULL;
+  free_lists_init((free_list_t *[]){&lists->of[0], &lists->of[1], &lists->of[2]}, pool->arenas,
+                  owner);
+  LIST_PUSH(&pool->lists, lists, next_in_pool, link_in_pool);
+  LIST_PUSH(&owner->lists, lists, next_in_stream, link_in_stream);
+  if (!pool_is_private(pool)) owner->default_lists = lists;
+  return &lists->of[arena->size_class];
+}
+
+void stream_lists_destroy(stream_lists_t *lists) {
+  weir_pool *pool = lists->of->arena->pool;
+  if (pool->next_to_ask == lists) pool->next_to_ask = lists->next_in_pool;
+  if (!pool_is_private(pool)) lists->of->owner->default_lists = NULL;
+  LIST_REMOVE(lists, next_in_pool, link_in_pool);
+  LIST_REMOVE(lists, next_in_stream, link_in_stream);
+  free(lists);
 }

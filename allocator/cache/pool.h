@@ -7,7 +7,9 @@
 static inline bool pool_is_private(const weir_pool *pool) { return pool->id != 0; }
 
 static inline size_t pool_footprint(const weir_pool *pool) {
-  return pool->arenas[KIND_SMALL].footprint + pool->arenas[KIND_LARGE].footprint;
+  size_t footprint = 0;
+  for (int i = 0; i < CLASS_COUNT; i++) footprint += pool->arenas[i].footprint;
+  return footprint;
 }
 
 /* While a graph may replay on its addresses, its memory stays mapped and with its streams. */
@@ -28,9 +30,25 @@ void pool_destroy(weir_pool *pool);
  * capture's own pool, or stays null for a capture that has been invalidated. */
 weir_status pool_for_capture(cache_t *cache, const stream_ref_t *ref, weir_pool **pool);
 
+/* The size of the largest free block that a request of this kind could have, on any stream. */
+size_t pool_largest_free_block(const weir_pool *pool, size_kind_t kind);
+
+/* ---- Streams' free lists ---- */
+
+/* Null if the stream has none in the pool. Either may have many, but seldom both. */
+WARM stream_lists_t *stream_lists_find(const stream_t *owner, const weir_pool *pool) {
+  if (!pool_is_private(pool)) return owner->default_lists;
+  for (stream_lists_t *in_pool = pool->lists, *in_stream = owner->lists; in_pool && in_stream;
+       in_pool = in_pool->next_in_pool, in_stream = in_stream->next_in_stream) {
+    if (in_pool->of->owner == owner) return in_pool;
+    if (in_stream->of->arena->pool == pool) return in_stream;
+  }
+  return NULL;
+}
+
 /* The stream's list in an arena, made if need be. Null if there is no host memory. */
 free_list_t *free_list_of(stream_t *owner, arena_t *arena);
 
-void free_list_destroy(free_list_t *list);
+void stream_lists_destroy(stream_lists_t *lists);
 
 #endif

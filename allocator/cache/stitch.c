@@ -9,7 +9,9 @@
 bool stitch_is_allowed(const request_t *request) {
   const arena_t *arena = request->arena;
   const weir_pool *pool = arena->pool;
-  return arena_kind(arena) == KIND_LARGE && arena->address_space &&
+  /* A medium block has cheaper ways, while the device has room. */
+  if (arena->size_class < (request->exhaustive ? CLASS_MEDIUM : CLASS_LARGE)) return false;
+  return (arena->address_space || arena->shared.sibling->arena->address_space) &&
          pool->cache->settings.moves != WEIR_MOVES_NEVER && !pool->options.fixed &&
          !arena->heap->geometry.demand_paged && !pool_is_frozen(pool);
 }
@@ -28,7 +30,8 @@ static size_t scan(const request_t *request) {
   cache_t *cache = arena_cache(request->arena);
   size_t total = 0;
   cache->scans++;
-  for (run_t run = {0}; run_next(request, &run);) {
+  run_search_t search = {0};
+  for (run_t run; run_next(request, &search, &run);) {
     total += run.head + run.whole + run.tail;
     if (run.head) {
       chunk_t *chunk = mark(cache, run.index - 1);
@@ -146,7 +149,7 @@ void stitch_undo(free_list_t *list, block_t *block, uint64_t epoch) {
   observe_move(block, false);
   for (block_t *part = block->parts, *next; part; part = next) {
     next = part->next;
-    free_list_put(list, part, epoch);
+    free_list_put(part->list->arena == list->arena ? list : list->sibling, part, epoch);
   }
   block->alias->block = NULL;
   block->alias->free_epoch = cache->streams.epoch;

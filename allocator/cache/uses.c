@@ -4,18 +4,31 @@
 #include "allocator/stream/captures.h"
 #include "allocator/stream/events.h"
 
-block_extra_t *block_extra_create(tag_t *label) {
-  block_extra_t *extra = calloc(1, sizeof *extra);
-  if (extra) extra->label = tag_retain(label);
+block_extra_t *block_extra_create(cache_t *cache, tag_t *label) {
+  block_extra_t *extra = cache->spare_extras;
+  if (extra) {
+    cache->spare_extras = extra->next_spare;
+  } else if (!(extra = calloc(1, sizeof *extra))) {
+    return NULL;
+  }
+  extra->capture = 0;
+  extra->label = label ? tag_retain(label) : NULL;
   return extra;
 }
 
-void block_extra_destroy(block_extra_t *extra) {
+void block_extra_destroy(cache_t *cache, block_extra_t *extra) {
   if (!extra) return;
-  for (size_t i = 0; i < extra->uses.count; i++) extra->uses.items[i]->refs--;
-  tag_release(extra->label);
-  free(extra->uses.items);
-  free(extra);
+  while (extra->uses.count) extra->uses.items[--extra->uses.count]->refs--;
+  if (extra->label) tag_release(extra->label);
+  extra->next_spare = cache->spare_extras;
+  cache->spare_extras = extra;
+}
+
+void block_extras_free(cache_t *cache) {
+  for (block_extra_t *extra; (extra = cache->spare_extras); free(extra)) {
+    cache->spare_extras = extra->next_spare;
+    free(extra->uses.items);
+  }
 }
 
 /* A block that outlives many streams and graphs, as weights do, must not remember them all. */
@@ -35,7 +48,8 @@ static void drop_ended_uses(streams_t *streams, block_extra_t *extra) {
 }
 
 static weir_status add_use(block_t *block, stream_t *stream) {
-  if (!block->extra && !(block->extra = block_extra_create(NULL))) return no_host_memory();
+  if (!block->extra) block->extra = block_extra_create(block_pool(block)->cache, NULL);
+  if (!block->extra) return no_host_memory();
   block->flags |= BLOCK_SLOW_FREE;
   block_extra_t *extra = block->extra;
   for (size_t i = 0; i < extra->uses.count; i++) {

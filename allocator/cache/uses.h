@@ -5,10 +5,11 @@
 #include "allocator/cache/cache.h"
 
 /* Null if there is no host memory. */
-block_extra_t *block_extra_create(tag_t *label);
+block_extra_t *block_extra_create(cache_t *cache, tag_t *label);
 
-/* Null is ignored. */
-void block_extra_destroy(block_extra_t *extra);
+/* Null is ignored. The record is kept for another block, until block_extras_free. */
+void block_extra_destroy(cache_t *cache, block_extra_t *extra);
+void block_extras_free(cache_t *cache);
 
 static inline size_t block_use_count(const block_t *block) {
   return block_is_active(block) && block->extra ? block->extra->uses.count : 0;

@@ -152,9 +152,11 @@ static void give_up_on(weir_device *device) {
 }
 
 static bool has_active_blocks(const stream_t *stream) {
-  const free_list_t *list = stream->lists;
-  while (list && !list->blocks_out) list = list->next_in_stream;
-  return list || stream->refs;
+  size_t active = stream->refs;
+  for (const stream_lists_t *lists = stream->lists; lists; lists = lists->next_in_stream) {
+    for (int i = 0; i < CLASS_COUNT; i++) active += lists->of[i].blocks_out;
+  }
+  return active;
 }
 
 /* A wait for the device does not cover these. Their live blocks are freed in effect, so the streams

@@ -13,7 +13,7 @@
 
 /* Reasons for which every request on a device leaves the warm path. */
 typedef enum slow_reason {
-  SLOW_ROUTES = 1,
+  SLOW_ROUTES = 1, /* only a little, and not for frees */
   SLOW_CAPTURE = 2,
   SLOW_HISTORY = 4,
   SLOW_TRACE = 8,

@@ -85,12 +85,30 @@ WARM block_t *bins_find(const bins_t *bins, uint32_t units) {
   return bins_from(bins, bin + 1);
 }
 
+/* The first block of the largest class below `bin` that has one. */
+static inline block_t *bins_below(const bins_t *bins, unsigned bin) {
+  unsigned row = bin / COLUMNS;
+  uint32_t columns = row < ROWS ? bins->columns[row] & ((1U << bin % COLUMNS) - 1) : 0;
+  if (!columns) {
+    uint32_t rows = bins->rows & (uint32_t)(((uint64_t)1 << row) - 1);
+    if (!rows) return NULL;
+    row = 31 - (unsigned)__builtin_clz(rows);
+    columns = bins->columns[row];
+  }
+  return bins->heads[row * COLUMNS + 31 - (unsigned)__builtin_clz(columns)];
+}
+
+/* These two step through the blocks by falling class. */
+
+static inline block_t *bins_last(const bins_t *bins) { return bins_below(bins, BIN_COUNT); }
+
+static inline block_t *bins_previous(const bins_t *bins, const block_t *block) {
+  return block->next ? block->next : bins_below(bins, block->bin);
+}
+
 static inline size_t bins_largest(const bins_t *bins) {
-  if (bins_are_empty(bins)) return 0;
-  unsigned row = 31 - (unsigned)__builtin_clz(bins->rows);
-  unsigned column = 31 - (unsigned)__builtin_clz(bins->columns[row]);
   size_t largest = 0;
-  for (const block_t *block = bins->heads[row * COLUMNS + column]; block; block = block->next) {
+  for (const block_t *block = bins_last(bins); block; block = block->next) {
     largest = MAX(largest, block_size(block));
   }
   return largest;

@@ -2,6 +2,13 @@
 
 #include "allocator/heap/free_list.h"
 
+/* Guests always have this share of the large arena, so at worst they pin about 3% of it. */
+enum { FOOTPRINT_PER_GUEST_BYTE = 32 };
+
+static size_t looks_for(const request_t *request) {
+  return request->exhaustive ? SIZE_MAX : SEARCH_LOOKS;
+}
+
 static bool fits(const request_t *request, const block_t *first, const block_t *last) {
   return round_up(first->address, request->alignment) + request->size <= block_end(last);
 }
@@ -10,43 +17,85 @@ static block_t *smaller(block_t *own, block_t *shared) {
   return !own || (shared && shared->units < own->units) ? shared : own;
 }
 
-static block_t *find_in_bins(const request_t *request) {
-  uint32_t units = units_of(request->padded_size);
-  return smaller(bins_find(&request->list->bins, units),
-                 bins_find(&request->arena->shared.bins, units));
+static block_t *find_in_bins(const free_list_t *list, size_t size) {
+  return smaller(bins_find(&list->bins, units_of(size)),
+                 bins_find(&list->arena->shared.bins, units_of(size)));
 }
 
-/* Looks at every block that may be long enough, since a short one can start at the right place. */
+/* Looks further than the bins do, and at short blocks that may start at the right place. */
 static block_t *scan(const request_t *request, const free_list_t *list) {
-  block_t *block = free_list_first(list, request->size);
-  while (block && !fits(request, block, block)) block = free_list_next(block);
+  size_t looks = looks_for(request);
+  for (block_t *block = free_list_first(list, request->size); block && looks--;
+       block = free_list_next(block)) {
+    if (fits(request, block, block)) return block;
+  }
+  return NULL;
+}
+
+typedef struct best_run {
+  block_t *first;
+  size_t size;
+} best_run_t;
+
+/* Lists do not merge with each other, so free memory may lie in a run of blocks. */
+static void find_run(const request_t *request, const free_list_t *list, best_run_t *best) {
+  size_t looks = looks_for(request);
+  for (block_t *block = bins_last(&list->bins); block && looks--;
+       block = bins_previous(&list->bins, block)) {
+    block_t *first = block, *last = block;
+    while (request_may_use(request, first->left) && block_end(last) - first->address < best->size) {
+      first = first->left;
+    }
+    while (request_may_use(request, last->right) && block_end(last) - first->address < best->size) {
+      last = last->right;
+    }
+    size_t size = block_end(last) - first->address;
+    if (fits(request, first, last) && size < best->size) *best = (best_run_t){first, size};
+  }
+}
+
+static block_t *claim(free_list_t *list, block_t *near, uintptr_t start, uintptr_t end) {
+  block_t *block = free_list_claim(near, start, end);
+  block->list = list;
   return block;
 }
 
-/* Lists do not merge with each other, so free memory may lie in a run of blocks. Gives the first
- * block of the shortest run that fits. */
-static block_t *find_run(const request_t *request) {
-  block_t *best = NULL;
-  size_t best_size = SIZE_MAX;
-  for (block_t *shared = free_list_first(&request->arena->shared, 0); shared;
-       shared = free_list_next(shared)) {
-    block_t *first = request_may_use(request, shared->left) ? shared->left : shared, *last = shared;
-    if (request_may_use(request, first->left)) continue;
-    while (request_may_use(request, last->right)) last = last->right;
-    size_t size = block_end(last) - first->address;
-    if (!fits(request, first, last) || size >= best_size) continue;
-    best = first;
-    best_size = size;
+static block_t *claim_in(const request_t *request, free_list_t *list) {
+  const free_list_t *shared = &list->arena->shared;
+  best_run_t best = {find_in_bins(list, request->padded_size), SIZE_MAX};
+  if (!best.first) best.first = smaller(scan(request, list), scan(request, shared));
+  if (!best.first && !bins_are_empty(&shared->bins) && !bins_are_empty(&list->bins)) {
+    find_run(request, list, &best);
+    find_run(request, shared, &best);
   }
-  return best;
+  if (!best.first) return NULL;
+  uintptr_t start = round_up(best.first->address, request->alignment);
+  uintptr_t end = list->arena->unsplit ? block_end(best.first) : start + request->size;
+  return claim(list, best.first, start, end);
 }
 
-block_t *fit_claim(const request_t *request) {
-  block_t *first = find_in_bins(request);
-  if (!first) first = smaller(scan(request, request->list), scan(request, &request->arena->shared));
-  if (!first) first = find_run(request);
-  if (!first) return NULL;
-  uintptr_t start = round_up(first->address, request->alignment);
-  uintptr_t end = request->arena->unsplit ? block_end(first) : start + request->size;
-  return free_list_claim(first, start, end);
+block_t *fit_claim(const request_t *request) { return claim_in(request, request->list); }
+
+/* Large blocks are cut from the start of a free block and guests from its end, so that guests lie
+ * together. They leave what is over from the latest growth, unless the device is full: it is in
+ * the last chunk of a large block, all of which one guest would pin. */
+block_t *fit_claim_as_guest(const request_t *request) {
+  free_list_t *list = request->list->sibling;
+  block_t *host = find_in_bins(list, request->padded_size);
+  if (host && host->right->state == BLOCK_UNMAPPED && block_size(host) < LARGEST_MEDIUM_BLOCK &&
+      !request->exhaustive) {
+    host = find_in_bins(list, MAX(request->padded_size, LARGEST_MEDIUM_BLOCK));
+  }
+  if (!host) return NULL;
+  uintptr_t start = round_down(block_end(host) - request->size, request->alignment);
+  return claim(list, host, start, start + request->size);
+}
+
+block_t *fit_claim_in_sibling(const request_t *request) {
+  free_list_t *list = request->list->sibling;
+  if (!list || !list->arena->footprint || list->arena->unsplit) return NULL;
+  const arena_t *arena = list->arena;
+  if (arena->size_class == CLASS_MEDIUM) return claim_in(request, list);
+  size_t allowance = arena->guest_allowance + arena->footprint / FOOTPRINT_PER_GUEST_BYTE;
+  return arena->guest_bytes + request->size <= allowance ? fit_claim_as_guest(request) : NULL;
 }

@@ -1,9 +1,29 @@
 #include "allocator/heap/free_list.h"
 
-/* jemalloc's bound on how much larger than a request an extent may be and still be split for it. */
-enum { LARGEST_ABSORBED_RATIO = 64 };
+/* A stream's free block absorbs shared neighbours of up to this many times its size. With more, a
+ * lagging stream hoards what others had finished with; with less, free memory stays in pieces. */
+enum { LARGEST_ABSORBED_RATIO = 2 };
 
 static block_table_t *table_of(const free_list_t *list) { return &list->arena->heap->blocks; }
+
+static bool is_guest(const block_t *block) {
+  const arena_t *arena = block->list->arena;
+  return class_of(arena->heap, block_size(block)) < arena->size_class;
+}
+
+void block_hand_out(free_list_t *list, block_t *block, size_t requested) {
+  arena_t *arena = list->arena;
+  block_make_live(table_of(list), list, block, requested);
+  BOOK(arena, ledger_alloc, list->kind, (int64_t)block_size(block), (int64_t)requested);
+  bool guest = is_guest(block);
+  if (guest) arena->guest_bytes += block_size(block);
+  if (guest || arena->pool_stats) block->flags |= BLOCK_BOOKED;
+}
+
+void block_take_back(block_t *block) {
+  if (is_guest(block)) block->list->arena->guest_bytes -= block_size(block);
+  block->flags &= BLOCK_PLAIN | BLOCK_STITCHED;
+}
 
 void free_list_put(free_list_t *list, block_t *freed, uint64_t epoch) {
   if (block_is_free_in(freed->left, list)) epoch = MAX(epoch, freed->left->free_epoch);
@@ -90,13 +110,4 @@ block_t *free_list_claim(block_t *near, uintptr_t start, uintptr_t end) {
   block->state = BLOCK_CLAIMED;
   book_split(block->list, change);
   return block;
-}
-
-size_t arena_largest_free_block(const arena_t *arena) {
-  size_t largest = bins_largest(&arena->shared.bins);
-  for (const free_list_t *list = arena->lists; list; list = list->next_in_arena) {
-    size_t own = bins_largest(&list->bins);
-    largest = MAX(largest, own);
-  }
-  return largest;
 }

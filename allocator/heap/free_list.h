@@ -48,7 +48,7 @@ WARM block_t *free_list_take(block_table_t *table, block_t *block, uint32_t unit
   return taken;
 }
 
-/* Makes a block that is in no list live. The caller books it. */
+/* Makes a block that is in no list live. The warm path books it by itself. */
 WARM void block_make_live(block_table_t *table, free_list_t *list, block_t *block,
                           size_t requested) {
   assert(list->owner && requested && requested <= block_size(block));
@@ -59,6 +59,12 @@ WARM void block_make_live(block_table_t *table, free_list_t *list, block_t *bloc
   list->blocks_out++;
   block_table_insert(table, block);
 }
+
+/* The same for any block, with all its booking. */
+void block_hand_out(free_list_t *list, block_t *block, size_t requested);
+
+/* A live block is being freed: it stops being a guest, and loses the flags of a live one. */
+void block_take_back(block_t *block);
 
 /* Lengthens a free block by the shared blocks beside it, where that is worthwhile. Books `so_far`
  * too. */
@@ -136,8 +142,5 @@ static inline block_t *free_list_first(const free_list_t *list, size_t least_byt
 static inline block_t *free_list_next(const block_t *block) {
   return bins_next(&block->list->bins, block);
 }
-
-/* The size of the largest free block in any of the arena's lists. */
-size_t arena_largest_free_block(const arena_t *arena);
 
 #endif

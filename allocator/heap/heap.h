@@ -10,6 +10,7 @@
 #define ALLOCATOR_HEAP_HEAP_H
 
 #include "allocator/base/array.h"
+#include "allocator/base/list.h"
 #include "allocator/heap/bins.h"
 #include "allocator/heap/block_table.h"
 #include "stats/ledger.h"
@@ -17,18 +18,28 @@
 /* PyTorch's bound, which the stats' small_pool and large_pool keys follow. */
 #define LARGEST_SMALL_BLOCK MIB
 
+/* PyTorch's page. Its blocks of up to this size pin no more, and nor do weir's. */
+#define LARGEST_MEDIUM_BLOCK (20 * MIB)
+
+/* Each has its own arena, so that a small block that outlives its neighbours pins a small chunk. */
+typedef enum size_class { CLASS_SMALL, CLASS_MEDIUM, CLASS_LARGE, CLASS_COUNT } size_class_t;
+
 typedef struct arena arena_t;
 
 /* The free blocks of an arena that one stream may reuse at once. Those of the arena's shared list,
  * whose `owner` is null, are finished and open to every stream. */
 typedef struct free_list {
-  int64_t bytes_until_event; /* to be freed before the owner is considered for an event */
-  size_t blocks_out;         /* that point here but are not free */
+  size_t blocks_out; /* active ones that will return here */
   arena_t *arena;
   struct stream *owner;
-  size_kind_t kind;
+  size_kind_t kind; /* for the stats */
+  struct {          /* what other streams have seen of it (see cache/cross_stream.c) */
+    bool lagged;
+    int patience;
+    uint64_t epoch;
+  } asked;
+  struct free_list *sibling; /* the same owner's: the large one of a medium list, and back */
   bins_t bins;
-  struct free_list *next_in_arena, *next_in_stream;
 } free_list_t;
 
 /* Addresses that blocks tile: a reservation, or one plain allocation. */
@@ -63,6 +74,7 @@ typedef struct geometry {
   size_t capacity;
   size_t granularity;        /* of chunks; 0 without virtual memory */
   size_t largest_allocation; /* for a plain segment */
+  size_t largest_medium;     /* block; no more than a small one where there is no such class */
   bool demand_paged;
   bool unaligned_segments; /* one has come at an address that was no multiple of a unit */
 } geometry_t;
@@ -76,15 +88,17 @@ typedef struct heap {
   chunk_t *releasing; /* to be given back once `unmapping` is empty */
 } heap_t;
 
-/* A pool's small or large blocks. */
+/* A pool's memory for one class of blocks. */
 struct arena {
   heap_t *heap;
   ledger_t *pool_stats; /* null in the default pool, which the heap's stats cover */
   struct weir_pool *pool;
-  free_list_t *lists; /* those of streams */
   segment_t *segments;
   block_t *unmapped;
   size_t footprint, address_space;
+  size_t guest_bytes;     /* in live blocks of a smaller class (see policy/trade.h) */
+  size_t guest_allowance; /* beyond the share that they always have */
+  size_class_t size_class;
   bool unsplit; /* each block is a whole segment */
   free_list_t shared;
 };
@@ -93,13 +107,33 @@ static inline size_kind_t kind_of(size_t bytes) {
   return bytes > LARGEST_SMALL_BLOCK ? KIND_LARGE : KIND_SMALL;
 }
 
+WARM size_class_t class_of(const heap_t *heap, size_t bytes) {
+  return (size_class_t)((bytes > LARGEST_SMALL_BLOCK) + (bytes > heap->geometry.largest_medium));
+}
+
 static inline size_kind_t arena_kind(const arena_t *arena) { return arena->shared.kind; }
 
-/* The arena starts zeroed. */
-static inline void arena_init(arena_t *arena, heap_t *heap, size_kind_t kind) {
-  arena->heap = heap;
-  arena->shared.arena = arena;
-  arena->shared.kind = kind;
+/* The lists, one for each arena of a pool, start zeroed. */
+static inline void free_lists_init(free_list_t *const lists[CLASS_COUNT], arena_t *arenas,
+                                   struct stream *owner) {
+  for (int i = 0; i < CLASS_COUNT; i++) {
+    lists[i]->arena = &arenas[i];
+    lists[i]->owner = owner;
+    lists[i]->kind = i == CLASS_SMALL ? KIND_SMALL : KIND_LARGE;
+  }
+  lists[CLASS_MEDIUM]->sibling = lists[CLASS_LARGE];
+  lists[CLASS_LARGE]->sibling = lists[CLASS_MEDIUM];
+}
+
+/* A pool's arenas start zeroed. */
+static inline void arenas_init(arena_t arenas[CLASS_COUNT], heap_t *heap) {
+  free_list_t *shared[CLASS_COUNT];
+  for (int i = 0; i < CLASS_COUNT; i++) {
+    arenas[i].heap = heap;
+    arenas[i].size_class = (size_class_t)i;
+    shared[i] = &arenas[i].shared;
+  }
+  free_lists_init(shared, arenas, NULL);
 }
 
 /* Applies a ledger function to the heap's stats, and to the pool's if it has its own. */

@@ -3,32 +3,66 @@
 /* ---- Sizes ----
  *
  * The driver's cost follows the number of chunks rather than their size, while waste follows their
- * size: free memory is of use to a longer block only where it meets a chunk's edge. So chunks are
- * large, but stay a small share of the footprint, of the ceiling, and of the room below it. */
+ * size: a live block pins every chunk that it touches. So chunks follow the request that calls for
+ * them, and shrink as the device fills. docs/architecture.md has the figures behind the bounds. */
 
 /* The driver's own page, to which it rounds a plain allocation anyway. */
 #define SEGMENT_UNIT (2 * MIB)
-/* At 32 MiB a chunk costs no more driver time for each byte than PyTorch's 20 MiB ones do. */
-#define USUAL_CHUNK (32 * MIB)
-/* Beyond this, one small survivor pins too much. */
-#define LARGEST_CHUNK (64 * MIB)
+/* Mapping in these costs a sixth of what it does in PyTorch's pages. */
+#define LARGE_CHUNK (128 * MIB)
+/* At the very end of a device, where two granules' worth halves the calls for little waste. */
+#define LAST_CHUNK (4 * MIB)
+/* The most by which a plain segment, or a chunk of the host's, outgrows its request. */
+#define LARGEST_STEP (32 * MIB)
 
 enum {
-  FOOTPRINT_PER_STEP = 16,  /* growing ahead of a request overshoots the peak by at most 6% */
-  FOOTPRINT_PER_CHUNK = 32, /* the largest chunks wait until one is 3% of the arena */
-  CEILING_PER_CHUNK = 1200, /* and until the device is one of 80 GB: 1200 of them are 75 GiB */
-  ROOM_PER_CHUNK = 200      /* a step leaves about this many chunks half used, which must fit */
+  CHUNKS_PER_HUGE_BLOCK = 16, /* keeps it within twice the cost of a plain allocation */
+  ROOM_PER_LARGE_CHUNK = 60,  /* a training step leaves dozens half used, and they must fit */
+  ROOM_PER_MEDIUM_CHUNK = 32,
+  CEILING_PER_LAST_PART = 4, /* in the last quarter, large chunks fall from 20 MiB to LAST_CHUNK */
+  FOOTPRINT_PER_STEP = 16    /* growing ahead of a request overshoots the peak by at most 6% */
 };
 
-static size_t largest_chunk(const arena_t *arena, budget_t budget) {
-  size_t size = MAX(USUAL_CHUNK, MIN(arena->footprint / FOOTPRINT_PER_CHUNK, LARGEST_CHUNK));
-  return MIN(size, MIN(budget.ceiling / CEILING_PER_CHUNK, budget.room / ROOM_PER_CHUNK));
+/* By how much an arena may outgrow a request, where memory is not taken in device chunks. */
+static size_t growth_step(const arena_t *arena, budget_t budget, size_t least) {
+  size_t share = MIN(arena->footprint / FOOTPRINT_PER_STEP, budget.room / ROOM_PER_LARGE_CHUNK);
+  return floor_power_of_two(MAX(MIN(share, LARGEST_STEP), least));
 }
 
-/* By how much an arena may outgrow a request. */
-static size_t growth_step(const arena_t *arena, budget_t budget, size_t least) {
-  size_t share = MIN(arena->footprint / FOOTPRINT_PER_STEP, largest_chunk(arena, budget));
-  return floor_power_of_two(MAX(share, least));
+/* As in PyTorch, a block of half a page or more gets a chunk to itself. Not so while idle large
+ * chunks are being traded for these, which would cost twice as many calls as PyTorch makes. */
+static size_t medium_chunk(const request_t *request, budget_t budget, size_t needed) {
+  const size_t page = LARGEST_MEDIUM_BLOCK;
+  bool is_trade = bins_find(&request->arena->shared.sibling->bins, units_of(page)) != NULL;
+  size_t size = request->size >= page / 2 && !is_trade ? MAX(needed, page / 2) : page;
+  return MIN(MIN(size, page), budget.room / ROOM_PER_MEDIUM_CHUNK);
+}
+
+/* Equal parts of what is needed, but no less than a page, so that a block that grows by a little
+ * each time does not call the driver each time. */
+static size_t large_chunk(const request_t *request, budget_t budget, size_t needed) {
+  const size_t page = LARGEST_MEDIUM_BLOCK, last_part = budget.ceiling / CEILING_PER_LAST_PART;
+  size_t most = MAX(LARGE_CHUNK, request->size / CHUNKS_PER_HUGE_BLOCK);
+  most = MAX(page, MIN(most, budget.room / ROOM_PER_LARGE_CHUNK));
+  if (budget.room < last_part) {
+    most = MAX(LAST_CHUNK, (size_t)((double)page * (double)budget.room / (double)last_part));
+  }
+  size_t least = MIN(MIN(page, most), budget.room / ROOM_PER_MEDIUM_CHUNK);
+  return MAX(least, needed / ((needed + most - 1) / most));
+}
+
+static size_t chunk_size(const request_t *request, budget_t budget, size_t needed) {
+  const arena_t *arena = request->arena;
+  size_t granularity = arena->heap->geometry.granularity, size = granularity;
+  if (arena->heap->geometry.demand_paged) {
+    size = MAX(MIN(needed, LARGEST_STEP), growth_step(arena, budget, granularity));
+  } else if (arena->size_class == CLASS_MEDIUM) {
+    size = medium_chunk(request, budget, needed);
+  } else if (arena->size_class == CLASS_LARGE) {
+    size = large_chunk(request, budget, needed);
+  }
+  size = round_up(MAX(size, granularity), granularity);
+  return size > budget.room ? MIN(size, needed) : size;
 }
 
 /* Addresses are nearly free, and with four times the capacity a long block finds a run of them
@@ -36,7 +70,7 @@ static size_t growth_step(const arena_t *arena, budget_t budget, size_t least) {
 size_t placement_reservation_size(const request_t *request) {
   const arena_t *arena = request->arena;
   const geometry_t *geometry = &arena->heap->geometry;
-  size_t size = MIN(geometry->capacity, LONGEST_RANGE) * (arena_kind(arena) == KIND_LARGE ? 4 : 1);
+  size_t size = MIN(geometry->capacity, LONGEST_RANGE) * (arena->size_class == CLASS_LARGE ? 4 : 1);
   if (arena->pool_stats) size = MIN(size, MAX(GIB, 4 * arena->address_space));
   /* These addresses count against the process's own limit, which it may lower at any time. */
   if (geometry->demand_paged) size = MAX(GIB, arena->address_space);
@@ -53,12 +87,22 @@ size_t placement_segment_size(const request_t *request, budget_t budget) {
 
 /* ---- The window ---- */
 
-/* The window that starts as far left as it can and has this as its first unmapped block. */
+/* A stream does not grow right behind another, but in the middle of the addresses that are left.
+ * Then each one's blocks merge into one when they are freed, however the streams take turns. */
+static size_t distance_to_keep(const request_t *request, const block_t *unmapped) {
+  const free_list_t *before = unmapped->left->list;
+  if (!before || !before->owner || before == request->list) return 0;
+  return saturating_sub(block_size(unmapped) / 2, 2 * request->padded_size);
+}
+
+/* The window that starts as far left as it may and has this as its first unmapped block. */
 static window_t window_through(const request_t *request, block_t *unmapped) {
   size_t granularity = request->arena->heap->geometry.granularity;
   const block_t *first = unmapped;
   while (request_may_use(request, first->left)) first = first->left;
-  uintptr_t start = round_up(first->address, request->alignment), end = start + request->size;
+  uintptr_t start = first->address + round_down(distance_to_keep(request, unmapped), granularity);
+  start = round_up(start, request->alignment);
+  uintptr_t end = start + request->size;
   window_t window = {.first = unmapped, .start = round_down(start, granularity)};
   for (const block_t *block = unmapped; block->address < end; block = block->right) {
     if (block->state == BLOCK_UNMAPPED) {
@@ -71,45 +115,39 @@ static window_t window_through(const request_t *request, block_t *unmapped) {
   return window;
 }
 
+/* Among those that need as much: one that adjoins mapped memory, or else the most spacious. */
+static bool is_better(window_t a, window_t b) {
+  if (a.unmapped != b.unmapped) return a.unmapped < b.unmapped;
+  bool a_is_apart = a.start > a.first->address, b_is_apart = b.start > b.first->address;
+  if (a_is_apart != b_is_apart) return b_is_apart;
+  return a_is_apart ? a.first->units > b.first->units : a.start < b.start;
+}
+
 window_t placement_window(const request_t *request) {
   window_t best = {0};
   for (block_t *unmapped = request->arena->unmapped; unmapped; unmapped = unmapped->next) {
     window_t window = window_through(request, unmapped);
-    if (!window.unmapped) continue;
-    if (!best.first || window.unmapped < best.unmapped ||
-        (window.unmapped == best.unmapped && unmapped->address < best.first->address)) {
-      best = window;
-    }
+    if (window.unmapped && (!best.first || is_better(window, best))) best = window;
   }
   return best;
 }
 
 /* ---- The plan ---- */
 
-/* Powers of two, so that whatever addresses they leave when they go can be filled exactly. */
-static size_t chunk_size(const arena_t *arena, budget_t budget, size_t needed, size_t addresses,
-                         size_t planned) {
-  size_t size = MAX(MIN(needed, largest_chunk(arena, budget)),
-                    growth_step(arena, budget, arena->heap->geometry.granularity));
-  size = floor_power_of_two(MIN(size, addresses));
-  while (size > needed && size > saturating_sub(budget.room, planned)) size /= 2;
-  return size;
-}
-
 bool placement_plan(const request_t *request, window_t window, size_t bytes, budget_t budget,
                     plan_t *plan) {
-  const arena_t *arena = request->arena;
-  bytes = round_up(bytes, arena->heap->geometry.granularity);
+  bytes = round_up(bytes, request->arena->heap->geometry.granularity);
   assert(bytes <= window.unmapped);
   for (const block_t *block = window.first; plan->bytes < bytes; block = block->right) {
     if (block->state != BLOCK_UNMAPPED) continue;
     uintptr_t at = MAX(block->address, window.start);
     while (at < block_end(block) && plan->bytes < bytes) {
-      size_t size =
-          chunk_size(arena, budget, bytes - plan->bytes, block_end(block) - at, plan->bytes);
+      size_t size = chunk_size(request, budget, bytes - plan->bytes);
+      size = MIN(size, block_end(block) - at);
       if (!ARRAY_APPEND(plan->pieces, ((piece_t){.address = at, .size = size}))) return false;
       at += size;
       plan->bytes += size;
+      budget.room = saturating_sub(budget.room, size);
     }
   }
   return true;

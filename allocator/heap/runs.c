@@ -3,43 +3,63 @@
 #include "allocator/heap/free_list.h"
 #include "allocator/heap/segment.h"
 
-/* Steps through the runs' first blocks, from null to null. A lone block that is shorter than any
- * large request is not worth a look. */
-static block_t *next_start(const request_t *request, const block_t *previous) {
-  const free_list_t *shared = &request->arena->shared;
-  const free_list_t *list = previous ? previous->list : request->list;
-  for (block_t *block = previous ? free_list_next(previous) : free_list_first(list, 0);;
-       block = free_list_next(block)) {
-    if (!block && list != shared) block = free_list_first(list = shared, 0);
-    if (!block) return NULL;
-    if (block->flags & BLOCK_PLAIN || request_may_use(request, block->left)) continue;
-    if (block_size(block) >= LARGEST_SMALL_BLOCK || request_may_use(request, block->right)) {
-      return block;
-    }
-  }
+/* The search in a list ends once it has seen this many times the request, or at blocks of which it
+ * would take more than MOST_PARTS. */
+enum { SPARE_FACTOR = 4, MOST_PARTS = 1024 };
+
+static const free_list_t *list_to_search(const request_t *request, int number) {
+  const free_list_t *own = request->list, *shared = &request->arena->shared;
+  const free_list_t *lists[] = {own, shared, own->sibling, shared->sibling};
+  return number < 4 ? lists[number] : NULL;
 }
 
-/* False if the run lies in the midst of one chunk. */
-static bool measure(const request_t *request, run_t *run) {
-  const block_t *last = run->first;
-  while (request_may_use(request, last->right)) last = last->right;
-  uintptr_t start = run->first->address, end = block_end(last);
+static bool has_seen_enough(const request_t *request, const run_search_t *search) {
+  size_t size = block_size(search->block);
+  return !request->exhaustive && search->blocks_seen >= SEARCH_LOOKS &&
+         (search->bytes_seen / SPARE_FACTOR >= request->size || size < request->size / MOST_PARTS);
+}
+
+static bool next_block(const request_t *request, run_search_t *search) {
+  for (const free_list_t *list; (list = list_to_search(request, search->list_number));
+       *search = (run_search_t){.list_number = search->list_number + 1}) {
+    const block_t *last = search->block;
+    search->block = last ? bins_previous(&list->bins, last) : bins_last(&list->bins);
+    if (!search->block || has_seen_enough(request, search)) continue;
+    search->blocks_seen++;
+    search->bytes_seen += block_size(search->block);
+    return true;
+  }
+  return false;
+}
+
+/* False if the run is of no use, or has a longer block that stands for it. */
+static bool measure(const request_t *request, const block_t *block, run_t *run) {
+  const block_t *first = block, *last = block;
+  for (; request_may_use(request, first->left); first = first->left) {
+    if (first->left->units >= block->units) return false;
+  }
+  for (; request_may_use(request, last->right); last = last->right) {
+    if (last->right->units > block->units) return false;
+  }
+  uintptr_t start = first->address, end = block_end(last);
+  if (block->flags & BLOCK_PLAIN || end - start < LARGEST_SMALL_BLOCK) return false;
   chunk_t *const *chunks = request->arena->heap->chunks.items;
   size_t index = chunk_index(request->arena->heap, start);
   uintptr_t edge = chunks[index]->address;
   if (edge < start) edge += chunks[index++]->size;
   if (edge > end) return false;
-  *run = (run_t){.first = run->first, .index = index, .head = edge - start};
+  *run = (run_t){.first = first->left->right, .index = index, .head = edge - start};
   for (; edge < end && edge + chunks[index]->size <= end; edge += chunks[index++]->size)
     run->count++;
   run->tail = end - edge;
   run->whole = end - start - run->head - run->tail;
-  return true;
+  /* What is over from the sibling's latest growth is for its own next request. */
+  return run->count || request->exhaustive || block->list->arena == request->arena;
 }
 
-bool run_next(const request_t *request, run_t *run) {
-  while ((run->first = next_start(request, run->first))) {
-    if (measure(request, run)) return true;
+bool run_next(const request_t *request, run_search_t *search, run_t *out) {
+  while (next_block(request, search)) {
+    if (measure(request, search->block, out)) return true;
   }
   return false;
 }
@@ -106,7 +126,8 @@ static bool choose(const request_t *request, chunk_choice_t *choice, const runs_
 bool runs_choose(const request_t *request, chunk_choice_t *choice) {
   runs_t runs = {0};
   bool has_memory = true;
-  for (run_t run = {0}; has_memory && run_next(request, &run);)
+  run_search_t search = {0};
+  for (run_t run; has_memory && run_next(request, &search, &run);)
     has_memory = ARRAY_APPEND(runs, run);
   if (has_memory && runs.count) {
     qsort(runs.items, runs.count, sizeof(run_t), by_falling_size);

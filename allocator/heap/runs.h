@@ -13,8 +13,15 @@ typedef struct run {
   size_t head, whole, tail; /* bytes before, in and after those */
 } run_t;
 
-/* Steps a run that starts zeroed through those that meet an edge. False after the last. */
-bool run_next(const request_t *request, run_t *run);
+/* A search through the runs that meet an edge, longest first in each list. It starts zeroed. */
+typedef struct run_search {
+  int list_number;
+  const block_t *block;
+  size_t blocks_seen, bytes_seen;
+} run_search_t;
+
+/* False after the last. It covers the sibling arena too. */
+bool run_next(const request_t *request, run_search_t *search, run_t *out);
 
 typedef struct chunk_choice {
   ARRAY_OF(chunk_t *) chunks;

@@ -123,7 +123,6 @@ void chunk_queue_unmap(chunk_t *chunk, block_t *claimed, bool announced) {
   if (announced) claimed->flags |= BLOCK_ANNOUNCED;
   claimed->chunk = chunk;
   claimed->list = &chunk->arena->shared;
-  claimed->list->blocks_out++;
   claimed->next = heap->unmapping;
   heap->unmapping = claimed;
 }

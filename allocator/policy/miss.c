@@ -9,12 +9,11 @@
 #include "allocator/cache/stitch.h"
 #include "allocator/device/remote.h"
 #include "allocator/policy/oom.h"
+#include "allocator/policy/trade.h"
 #include "allocator/stream/captures.h"
 #include "allocator/stream/events.h"
 
 enum {
-  SPLITS_BETWEEN_LOOKS = 16,
-  SMALL_BYTES_PER_STREAM = 256 << 10,
   PEAK_PER_PENDING_BOUND = 16,  /* the default bound, which costs at most 6% of the peak */
   ALIASES_PER_REQUEST = 3,      /* other threads may take the runs while an alias is being mapped */
   FRUITLESS_CALLBACK_ROUNDS = 3 /* a garbage collector may need more than one to free a cycle */
@@ -23,6 +22,7 @@ enum {
 /* What a request learns while it has the mapping mutex. */
 typedef struct attempt {
   bool has_mutex;
+  bool has_traded;
   bool device_is_full;
   int driver_refusals;
   growth_t growth;
@@ -33,7 +33,7 @@ typedef struct miss {
   weir_device *device;
   cache_t *cache;
   backing_t *backing;
-  const request_t *request;
+  request_t *request;
   arena_t *arena;
   stream_t *stream;
 
@@ -54,48 +54,49 @@ static bool end_with(miss_t *miss, weir_status status) {
   return true;
 }
 
-/* ---- 1 to 4: memory that is mapped already ---- */
-
-static bool claim_free_block(miss_t *miss) {
-  if (!block_table_reserve(&miss->cache->heap.blocks, 2)) return end_with(miss, no_host_memory());
-  return (miss->block = fit_claim(miss->request)) != NULL;
-}
+/* ---- 1 to 5: memory that is mapped already ---- */
 
 static bool take_cached(miss_t *miss) {
   cache_t *cache = miss->cache;
-  if (cache->splits_until_look < 0) {
-    streams_next_round(&cache->streams);
-    bool any_finished = pending_poll(cache);
-    if (any_finished) collect_arena(miss->arena, miss->stream);
-    cache->splits_until_look = any_finished ? 0 : SPLITS_BETWEEN_LOOKS;
-  }
-  if (claim_free_block(miss)) return true;
+  if (!block_table_reserve(&cache->heap.blocks, 2)) return end_with(miss, no_host_memory());
+  if ((miss->block = fit_claim(miss->request))) return true;
   cache->peak_allocated = MAX(cache->peak_allocated, ledger_held_peak(&cache->heap.stats));
-  return false;
-}
-
-/* Many streams that all take each other's few small blocks would miss all the time, so each may
- * have a little of its own first. */
-static bool deserves_own_memory(const arena_t *arena) {
-  if (arena_kind(arena) != KIND_SMALL) return false;
-  size_t allowance = 0;
-  for (const free_list_t *list = arena->lists; list; list = list->next_in_arena) {
-    if (list->owner->mode == STREAM_ATTACHED) allowance += SMALL_BYTES_PER_STREAM;
-  }
-  return arena->footprint < allowance;
+  return (miss->block = fit_claim_in_sibling(miss->request)) != NULL;
 }
 
 /* Asking costs driver calls, so a request asks once before it grows, and again only if it cannot.
  */
-static bool take_finished(miss_t *miss) {
-  miss->unfinished = 0;
-  bool asks =
-      miss->attempt.has_mutex ? miss->attempt.device_is_full : !deserves_own_memory(miss->arena);
-  if (!asks) return false;
+static bool may_ask(const miss_t *miss) {
+  return !miss->attempt.has_mutex || miss->attempt.device_is_full;
+}
+
+static bool take_pending(miss_t *miss) {
+  if (!may_ask(miss)) return false;
   streams_next_round(&miss->cache->streams);
-  if (pending_poll(miss->cache) && claim_free_block(miss)) return true;
-  miss->unfinished = collect_arena(miss->arena, miss->stream);
-  return claim_free_block(miss);
+  return pending_poll(miss->cache) && take_cached(miss);
+}
+
+static bool is_bounded(const miss_t *miss) {
+  return miss->cache->settings.stream_wait == WEIR_STREAM_WAIT_BOUNDED;
+}
+
+/* While the device has room, and the slack is not used up, it is cheaper to grow. */
+static bool take_from_other_streams(miss_t *miss) {
+  const request_t *request = miss->request;
+  miss->unfinished = 0;
+  if (!may_ask(miss)) return false;
+  bool is_thorough = miss->attempt.device_is_full || is_bounded(miss);
+  if (!is_thorough && budget_prefers_growth(miss->backing, request, request->size)) return false;
+  /* A large block may use the medium arena freely. */
+  for (arena_t *arena = miss->arena; arena;
+       arena = arena->size_class == CLASS_LARGE ? arena->shared.sibling->arena : NULL) {
+    if (is_thorough) {
+      miss->unfinished += collect_arena(arena, miss->stream);
+    } else {
+      collect_spare(arena, miss->stream);
+    }
+  }
+  return take_cached(miss);
 }
 
 static bool take_stitched(miss_t *miss) {
@@ -112,17 +113,27 @@ static bool order_after_others(miss_t *miss) {
 
 static bool wait_if_over_bound(miss_t *miss) {
   const cache_t *cache = miss->cache;
-  if (cache->settings.stream_wait != WEIR_STREAM_WAIT_BOUNDED) return false;
+  if (!is_bounded(miss)) return false;
   size_t bound = cache->settings.pending_bound;
   if (!bound) bound = cache->peak_allocated / PEAK_PER_PENDING_BOUND;
   while (miss->unfinished > bound && order_after_others(miss)) {
     miss->unfinished = collect_arena(miss->arena, miss->stream);
-    if (claim_free_block(miss) || take_stitched(miss)) return true;
+    if (take_cached(miss) || take_stitched(miss)) return true;
   }
   return false;
 }
 
-/* ---- 5: new memory ---- */
+/* ---- 6 and 7: new memory ---- */
+
+/* Memory that streams have shared lies in pieces. So when they stop sharing it, each starts afresh.
+ */
+static void untangle_streams(miss_t *miss) {
+  if (miss->backing->untangled || !streams_keep_memory(miss->cache)) return;
+  miss->backing->untangled = true;
+  arena_t *arenas = miss->arena->pool->arenas;
+  release_finished(miss->backing, &arenas[CLASS_MEDIUM], SIZE_MAX);
+  release_finished(miss->backing, &arenas[CLASS_LARGE], SIZE_MAX);
+}
 
 static weir_status begin_attempt(miss_t *miss) {
   lock_release(&miss->device->driver.lock);
@@ -135,23 +146,31 @@ static weir_status begin_attempt(miss_t *miss) {
   captures_refresh(&miss->cache->streams);
   release_ownerless_pools(miss->backing);
   (void)release_sweep(miss->backing);
+  untangle_streams(miss);
   return WEIR_OK;
 }
 
 static void end_attempt(miss_t *miss) {
   if (miss->attempt.has_mutex) backing_leave(miss->backing);
-  miss->attempt.has_mutex = false;
+  miss->attempt = (attempt_t){0};
+}
+
+static bool trade_chunks(miss_t *miss) {
+  if (!miss->attempt.has_mutex) return end_with(miss, begin_attempt(miss));
+  if (miss->attempt.has_traded) return false;
+  miss->attempt.has_traded = true;
+  miss->block = trade(miss->backing, miss->request);
+  return true;
 }
 
 /* Where it says no, the attempt's growth has a shortfall. */
 static bool take_new_memory(miss_t *miss) {
   attempt_t *attempt = &miss->attempt;
-  if (!attempt->has_mutex) return end_with(miss, begin_attempt(miss));
   weir_status status = driver_ready(&miss->device->driver);
   if (!status) status = grow(miss->backing, &attempt->growth);
   if (status != WEIR_ERROR_OUT_OF_MEMORY) return end_with(miss, status);
   if (!attempt->device_is_full) {
-    attempt->device_is_full = true;
+    attempt->device_is_full = miss->request->exhaustive = true;
     COUNT(miss->arena, alloc_retries, 1);
     budget_measure(miss->backing);
     return true;
@@ -163,7 +182,7 @@ static bool take_new_memory(miss_t *miss) {
   return false;
 }
 
-/* ---- 6 to 8: making room on a full device ---- */
+/* ---- 8 to 10: making room on a full device ---- */
 
 static bool could_make_room(const miss_t *miss) {
   const ledger_t *stats = &miss->cache->heap.stats;
@@ -180,13 +199,8 @@ static const weir_pool *only_pool_that_helps(const miss_t *miss) {
   return budget_room_in_pool(pool) <= budget_room_on_device(miss->backing) ? pool : NULL;
 }
 
-/* Gives back an arena's finished chunks until the shortfall is made up. Says if any went. */
 static bool release(miss_t *miss, arena_t *arena) {
-  size_t before = ledger_reserved(&arena->heap->stats);
-  collect_arena(arena, NULL);
-  /* A refusal only means that less went. */
-  (void)release_from_arena(miss->backing, arena, miss->attempt.growth.shortfall);
-  return ledger_reserved(&arena->heap->stats) < before;
+  return release_finished(miss->backing, arena, miss->attempt.growth.shortfall) != 0;
 }
 
 /* The request's own arena keeps its chunks for now if a wait could let them be stitched. */
@@ -194,8 +208,8 @@ static bool release_idle_chunks(miss_t *miss) {
   const weir_pool *only = only_pool_that_helps(miss);
   for (weir_pool *pool = &miss->cache->default_pool; pool; pool = pool->next) {
     if (only && pool != only) continue;
-    for (int kind = KIND_LARGE; kind >= KIND_SMALL; kind--) {
-      if (&pool->arenas[kind] != miss->arena && release(miss, &pool->arenas[kind])) return true;
+    for (int i = CLASS_COUNT; i--;) {
+      if (&pool->arenas[i] != miss->arena && release(miss, &pool->arenas[i])) return true;
     }
   }
   bool would_stitch = miss->attempt.growth.aliases_left && stitch_is_allowed(miss->request);
@@ -217,7 +231,7 @@ static bool wait_for_work(miss_t *miss) {
 
 static bool release_own_chunks(miss_t *miss) { return release(miss, miss->arena); }
 
-/* ---- 9: the caller's own memory ---- */
+/* ---- 11: the caller's own memory ---- */
 
 /* A callback that says that it freed something is believed a few times, and for as long as less
  * and less is in use. */
@@ -233,7 +247,7 @@ static bool ask_callbacks(miss_t *miss) {
 
 /* ---- The whole ---- */
 
-weir_status miss_serve(weir_device *device, const request_t *request, block_t **out) {
+weir_status miss_serve(weir_device *device, request_t *request, block_t **out) {
   assert(lock_is_mine(&device->driver.lock));
   if (request->padded_size > device->info.largest_block) return oom_fail(&device->backing, request);
   miss_t miss = {.device = device,
@@ -245,9 +259,11 @@ weir_status miss_serve(weir_device *device, const request_t *request, block_t **
                  .least_in_use = SIZE_MAX};
   while (!miss.block && !miss.status) {
     if (take_cached(&miss)) continue;
-    if (take_finished(&miss)) continue;
+    if (take_pending(&miss)) continue;
+    if (take_from_other_streams(&miss)) continue;
     if (take_stitched(&miss)) continue;
     if (wait_if_over_bound(&miss)) continue;
+    if (trade_chunks(&miss)) continue;
     if (take_new_memory(&miss)) continue;
     if (could_make_room(&miss)) {
       if (release_idle_chunks(&miss)) continue;

@@ -58,5 +58,6 @@ weir_status oom_fail(backing_t *backing, const request_t *request) {
               driver->label, in_mib(request->requested), request->requested, in_mib(capacity),
               in_mib(reserved), in_mib(live), in_mib(reserved - live - pending), in_mib(pending),
               in_mib(saturating_sub(capacity, backing->usable_capacity)), in_mib(unclaimed),
-              in_mib(arena_largest_free_block(request->arena)), obstacles);
+              in_mib(pool_largest_free_block(request->arena->pool, request->list->kind)),
+              obstacles);
 }

@@ -10,7 +10,7 @@ static size_t excess_over(const cache_t *cache, const weir_pool *only, size_t ke
   return saturating_sub(only ? pool_footprint(only) : ledger_reserved(&cache->heap.stats), keep);
 }
 
-static weir_status release_finished(backing_t *backing, const weir_pool *only, size_t keep) {
+static weir_status release_excess(backing_t *backing, const weir_pool *only, size_t keep) {
   cache_t *cache = backing->cache;
   collect_all(cache);
   TRY(release_sweep(backing));
@@ -29,7 +29,7 @@ static weir_status trim_locked(backing_t *backing, const weir_pool *only, size_t
     captures_refresh(&cache->streams); /* a wait may have seen a graph's last replay out */
     if (capture_is_open(&cache->streams)) return WEIR_OK;
     TRY(driver_ready(backing->driver));
-    TRY(release_finished(backing, only, keep));
+    TRY(release_excess(backing, only, keep));
     bool waited = false;
     if (excess_over(cache, only, keep)) TRY(wait_for_oldest(cache, only, began, &waited));
     if (!waited) break;

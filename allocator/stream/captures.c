@@ -49,6 +49,7 @@ void graphs_declare(graph_refs_t *graphs) {
   add_reference(graphs, &graphs->declared);
   graphs->unconfirmed++;
   atomic_fetch_add(&streams->declared_captures, 1);
+  driver_set_slow(streams->driver, SLOW_CAPTURE, true);
   captures_doubt_streams(streams, streams);
 }
 
@@ -141,7 +142,7 @@ void capture_set_detected(stream_t *stream, bool capturing) {
   } else {
     atomic_fetch_sub(&streams->detected_captures, 1);
   }
-  driver_set_slow(streams->driver, SLOW_CAPTURE, atomic_load(&streams->detected_captures) != 0);
+  driver_set_slow(streams->driver, SLOW_CAPTURE, capture_is_open(streams));
 }
 
 static void close_watcher(streams_t *streams, watcher_t *watcher) {

@@ -52,14 +52,16 @@ static void mark_finished(stream_t *stream, uint64_t epoch) {
 }
 
 /* An error is never taken for completion. */
-static bool has_completed(const event_t *event) {
+static bool has_completed(const stream_t *stream, const event_t *event) {
+  stream->keeper->event_calls++;
   bool finished = false;
   return DRIVER_CALL(event->driver, event_query, event->handle, &finished) == WEIR_OK && finished;
 }
 
 static void query_events(stream_t *stream) {
-  if (stream->newest && has_completed(stream->newest)) mark_finished(stream, stream->newest->epoch);
-  while (stream->oldest != stream->newest && has_completed(stream->oldest)) {
+  if (stream->newest && has_completed(stream, stream->newest))
+    mark_finished(stream, stream->newest->epoch);
+  while (stream->oldest != stream->newest && has_completed(stream, stream->oldest)) {
     mark_finished(stream, stream->oldest->epoch);
   }
 }
@@ -80,6 +82,7 @@ static void record(stream_t *stream, void *handle) {
   if (stream->event_count == MOST_EVENTS) thin_events(stream);
   event_t *event = take_spare(stream->keeper, stream->home->driver);
   if (!event) return;
+  stream->keeper->event_calls++;
   if (DRIVER_CALL(event->driver, event_record, event->handle, handle)) {
     keep_spare(stream->keeper, event);
     return;
@@ -177,6 +180,7 @@ bool stream_poll(stream_t *stream, uint64_t epoch) {
   }
   if (event_for(stream, epoch) || !may_touch_attached(stream)) return false;
   bool idle = false;
+  stream->keeper->event_calls++;
   if (DRIVER_CALL(stream->home->driver, stream_query, stream->handle, &idle) == WEIR_OK && idle) {
     mark_finished(stream, stream->keeper->epoch++);
     return true;

@@ -120,6 +120,7 @@ weir_status route_end(graph_refs_t *graphs, bool is_capture, const void *token) 
   if (route->is_capture) {
     graphs->open_captures--;
     atomic_fetch_sub(&streams->declared_captures, 1);
+    driver_set_slow(streams->driver, SLOW_CAPTURE, capture_is_open(streams));
   }
   free(route);
   return WEIR_OK;

@@ -24,6 +24,12 @@ typedef struct event {
   uint64_t epoch;
 } event_t;
 
+/* Freed blocks that wait for something (see cache/pending.h). */
+typedef struct pending_queue {
+  struct block *first, **end;
+  struct pending_queue *next, **link;
+} pending_queue_t;
+
 typedef enum stream_mode {
   STREAM_ATTACHED, /* the handle may be used at any time */
   STREAM_BORROWED, /* only while one of its blocks is being allocated or freed */
@@ -36,12 +42,13 @@ typedef enum stream_mode {
 struct stream {
   void *handle;
   stream_t *next_in_bucket;
-  struct free_list *default_lists[2]; /* in the default pool, once it has them */
+  struct stream_lists *default_lists; /* in the default pool, once it has them */
   stream_mode_t mode;
   streams_t *home;   /* the device that it runs on; null if work never outlasts its call */
   streams_t *keeper; /* the device whose blocks it uses, and whose epochs it counts */
   stream_t *next;
-  struct free_list *lists;
+  struct stream_lists *lists;
+  pending_queue_t pending;
   struct graph_refs *graphs; /* for STREAM_GRAPH */
 
   uint64_t id;
@@ -62,7 +69,6 @@ struct stream {
   size_t event_count;
   uint64_t poll_round;            /* the last in which the driver was asked */
   uint64_t waiter, awaited_epoch; /* the stream with this serial has waited up to this epoch */
-  int events_wanted;              /* left to record unasked, while others want its memory */
 };
 
 struct streams {
@@ -78,6 +84,7 @@ struct streams {
   size_t count;
   uint64_t last_serial, poll_round;
   uint64_t synchronized_epoch; /* of the last wait for the whole device */
+  size_t event_calls;          /* made to the driver so far */
   event_t *spare_events;
   struct route *routes;
   struct watcher *watchers;
