@@ -188,7 +188,7 @@ static NOINLINE void *take_nearly_warm(weir_device *device, weir_pool *pool, siz
   block_t *block = find_warm(list, size);
   if (block) {
     block = free_list_take(table, block, units_of(size), block->flags & BLOCK_PLAIN);
-  } else if ((block = fit_claim(&request)) || (block = fit_claim_in_sibling(&request))) {
+  } else if ((block = fit_claim_in_sibling(&request))) {
     list = block->list;
   } else {
     return NULL;

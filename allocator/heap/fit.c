@@ -17,7 +17,7 @@ static block_t *smaller(block_t *own, block_t *shared) {
   return !own || (shared && shared->units < own->units) ? shared : own;
 }
 
-static block_t *find_in_bins(const free_list_t *list, size_t size) {
+WARM block_t *find_in_bins(const free_list_t *list, size_t size) {
   return smaller(bins_find(&list->bins, units_of(size)),
                  bins_find(&list->arena->shared.bins, units_of(size)));
 }

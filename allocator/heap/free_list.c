@@ -95,6 +95,12 @@ block_t *free_list_claim(block_t *near, uintptr_t start, uintptr_t end) {
   split_change_t change = {0};
   block_t *block = block_seek(near, start);
   block_table_t *table = table_of(block->list);
+  if (block->address < start && end == block_end(block) && !block->flags) { /* as guests are cut */
+    block_t *claimed = block_split(table, block, start);
+    bins_resize(&block->list->bins, block, block->units);
+    claimed->state = BLOCK_CLAIMED;
+    return claimed;
+  }
   withdraw(&change, block);
   if (block->address < start) {
     block = block_split(table, block, start);
