@@ -43,7 +43,7 @@ static weir_status disown(backing_t *backing, weir_pool *pool) {
   } else if (!pool->graphs.watched) {
     graphs_trace(&pool->graphs, false);
   }
-  pool->ownerless = true;
+  pool_disown(pool);
   captures_refresh(&backing->cache->streams);
   streams_next_round(&backing->cache->streams);
   release_ownerless_pools(backing);

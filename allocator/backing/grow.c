@@ -294,7 +294,7 @@ weir_status grow(backing_t *backing, growth_t *growth) {
   weir_status status = grow_virtual(backing, growth, rdma ? WEIR_CHUNK_RDMA : 0);
   if (status && !growth->shortfall) {
     saved_error_t error = error_save(status);
-    (void)release_sweep(backing); /* what was rolled back */
+    (void)release_sweep(backing, growth->request->arena->pool); /* what was rolled back */
     error_restore(&error);
   }
   if (status != WEIR_ERROR_DRIVER && status != WEIR_ERROR_UNSUPPORTED) return status;

@@ -58,17 +58,14 @@ static weir_status release_next(backing_t *backing, heap_t *heap) {
   return WEIR_OK;
 }
 
-weir_status release_sweep(backing_t *backing) {
+weir_status release_sweep(backing_t *backing, weir_pool *pool) {
   assert(backing_is_mine(backing));
   cache_t *cache = backing->cache;
   heap_t *heap = &cache->heap;
   while ((heap->unmapping || heap->releasing) && !capture_is_open(&cache->streams)) {
     TRY(heap->unmapping ? unmap_next(backing, heap) : release_next(backing, heap));
   }
-  for (weir_pool *pool = &cache->default_pool; pool; pool = pool->next) {
-    TRY(aliases_sweep(backing, pool));
-  }
-  return WEIR_OK;
+  return aliases_sweep(backing, pool);
 }
 
 /* ---- Releasing ---- */
@@ -99,7 +96,7 @@ static weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t
   assert(backing_is_mine(backing));
   if (pool_is_frozen(arena->pool) || capture_is_open(&backing->cache->streams)) return WEIR_OK;
   TRY(queue_chunks(arena, bytes));
-  return release_sweep(backing);
+  return release_sweep(backing, arena->pool);
 }
 
 size_t release_finished(backing_t *backing, arena_t *arena, size_t bytes) {
@@ -146,7 +143,9 @@ static bool is_abandoned(const weir_pool *pool) {
 
 void release_ownerless_pools(backing_t *backing) {
   assert(backing_is_mine(backing));
-  for (weir_pool *pool = backing->cache->default_pool.next, *next; pool; pool = next) {
+  const cache_t *cache = backing->cache;
+  for (weir_pool *pool = cache->default_pool.next, *next; pool && cache->ownerless_pools;
+       pool = next) {
     if (is_abandoned(pool) && !is_empty(pool)) {
       collect_pool(pool);
       if (!release_from_pool(backing, pool, SIZE_MAX)) (void)release_addresses(backing, pool);

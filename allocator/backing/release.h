@@ -5,9 +5,9 @@
 #include "allocator/backing/backing.h"
 #include "allocator/heap/fit.h"
 
-/* Drops the mappings that are no longer wanted, and gives back chunks that waited for that. What
- * the driver refuses stays queued for the next sweep. */
-weir_status release_sweep(backing_t *backing);
+/* Drops the mappings, and the pool's aliases, that are no longer wanted, and gives back chunks that
+ * waited for that. What the driver refuses stays queued for the next sweep. */
+weir_status release_sweep(backing_t *backing, weir_pool *pool);
 
 /* Gives back the chunks of shared free blocks until `bytes` have gone, or none is left. */
 weir_status release_from_pool(backing_t *backing, weir_pool *pool, size_t bytes);

@@ -80,6 +80,7 @@ struct cache {
   size_t asking_calls; /* made to the driver so far, to learn whether other streams had finished */
   size_t chunks_stitched; /* mapped so far into aliases */
   size_t collect_streams_at;
+  size_t ownerless_pools;
   uint64_t scans;
   atomic_uint_least64_t *last_pool_id; /* the allocator's */
   weir_pool default_pool;              /* and the head of the list */

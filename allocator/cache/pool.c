@@ -34,6 +34,7 @@ void pool_destroy(weir_pool *pool) {
   while (pool->lists) stream_lists_destroy(pool->lists);
   graphs_destroy(&pool->graphs);
   if (!pool_is_private(pool)) return;
+  pool->cache->ownerless_pools -= pool->ownerless;
   UNLINK(&pool->cache->default_pool.next, pool, next);
   free(pool);
 }
@@ -47,7 +48,7 @@ weir_status pool_for_capture(cache_t *cache, const stream_ref_t *ref, weir_pool 
 
   weir_pool *own = pool_create(cache, &(weir_pool_options){.name = "graph"});
   if (!own) return no_host_memory();
-  own->ownerless = true;
+  pool_disown(own);
   TRY(capture_watch(ref, &own->graphs, true));
   *pool = own;
   return WEIR_OK;

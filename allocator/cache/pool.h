@@ -23,6 +23,12 @@ void pool_init(weir_pool *pool, cache_t *cache, uint64_t id);
 /* Null if there is no host memory. */
 weir_pool *pool_create(cache_t *cache, const weir_pool_options *options);
 
+/* From now on it goes once it is empty. */
+static inline void pool_disown(weir_pool *pool) {
+  pool->ownerless = true;
+  pool->cache->ownerless_pools++;
+}
+
 /* Its memory has gone back. */
 void pool_destroy(weir_pool *pool);
 

@@ -145,7 +145,7 @@ static weir_status begin_attempt(miss_t *miss) {
   if (!ledger_reserved(&miss->cache->heap.stats)) budget_measure(miss->backing);
   captures_refresh(&miss->cache->streams);
   release_ownerless_pools(miss->backing);
-  (void)release_sweep(miss->backing);
+  (void)release_sweep(miss->backing, miss->arena->pool);
   untangle_streams(miss);
   return WEIR_OK;
 }

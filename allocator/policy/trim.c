@@ -13,9 +13,9 @@ static size_t excess_over(const cache_t *cache, const weir_pool *only, size_t ke
 static weir_status release_excess(backing_t *backing, const weir_pool *only, size_t keep) {
   cache_t *cache = backing->cache;
   collect_all(cache);
-  TRY(release_sweep(backing));
   for (weir_pool *pool = &cache->default_pool; pool; pool = pool->next) {
     if (only && pool != only) continue;
+    TRY(release_sweep(backing, pool));
     TRY(release_from_pool(backing, pool, excess_over(cache, only, keep)));
     TRY(release_addresses(backing, pool));
   }

@@ -27,9 +27,12 @@ bool mutex_acquire(mutex_t *mutex) {
   assert(!lock_rank_is_mine(RANK_ALLOCATOR) && !lock_rank_is_mine(RANK_DEVICE));
   if (innermost && would_deadlock(mutex)) return false;
   const unsigned ticket = atomic_fetch_add(&mutex->next_ticket, 1);
-  atomic_uint *turn = &mutex->turns[ticket % MUTEX_TURNS];
-  for (unsigned seen; (seen = atomic_load(turn)) != ticket;) os_wait(turn, seen);
-  mutex->ticket = ticket;
+  for (unsigned last; (int)(ticket - (last = mutex->last_admitted)) > 0;) {
+    os_wait(&mutex->last_admitted, last);
+  }
+  for (unsigned seen; seen = mutex->releases, atomic_exchange(&mutex->held, true);) {
+    os_wait(&mutex->releases, seen);
+  }
   mutex->outer = innermost;
   innermost = mutex;
   return true;
@@ -38,15 +41,22 @@ bool mutex_acquire(mutex_t *mutex) {
 void mutex_release(mutex_t *mutex) {
   assert(mutex == innermost);
   if ((innermost = mutex->outer)) innermost->inner = NULL;
-  const unsigned next = mutex->ticket + 1;
-  atomic_uint *turn = &mutex->turns[next % MUTEX_TURNS];
-  atomic_store(turn, next);
-  if (atomic_load(&mutex->next_ticket) != next) os_wake(turn, true);
+  mutex->held = false;
+  const unsigned released = ++mutex->releases;
+  if (released != mutex->last_admitted + 1) {
+    os_wake(&mutex->releases, true);
+    return;
+  }
+  /* With nobody waiting, the next batch is the next thread to ask. */
+  const unsigned asked = mutex->next_ticket;
+  mutex->last_admitted = asked == released ? released : asked - 1;
+  if (mutex->next_ticket != released) os_wake(&mutex->last_admitted, true);
 }
 
 void mutex_after_fork(mutex_t *mutex) {
   if (mutex_is_mine(mutex)) {
-    mutex->next_ticket = mutex->ticket + 1;
+    mutex->next_ticket = 1;
+    mutex->last_admitted = mutex->releases = 0;
   } else {
     memset(mutex, 0, sizeof *mutex);
   }

@@ -1,6 +1,9 @@
 /* A mutex for long sections, such as driver calls and callbacks. Zeroed, it is free.
  *
- * Threads get it in the order in which they asked, so that none waits for long while others go on.
+ * Threads get it in batches: all that are waiting when one batch ends have their turn before any
+ * that ask later. So none starves, yet the mutex does not lie idle until one particular thread has
+ * a core again, which with many threads would add up to seconds.
+ *
  * A callback may take further mutexes in any order, so a deadlock is found and refused. */
 #ifndef ALLOCATOR_SYNC_MUTEX_H
 #define ALLOCATOR_SYNC_MUTEX_H
@@ -8,14 +11,13 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-enum { MUTEX_TURNS = 64 }; /* so that a release wakes one thread, unless more than this wait */
-
 typedef struct mutex {
   atomic_uint next_ticket;
-  atomic_uint turns[MUTEX_TURNS]; /* each ticket waits to see itself at its own place */
-  unsigned ticket;                /* the holder's */
-  struct mutex *outer;            /* that the holder took before this one */
-  struct mutex *_Atomic inner;    /* that the holder has taken, or waits for, since */
+  atomic_uint last_admitted; /* the last ticket of the batch */
+  atomic_uint releases;
+  atomic_bool held;
+  struct mutex *outer;         /* that the holder took before this one */
+  struct mutex *_Atomic inner; /* that the holder has taken, or waits for, since */
 } mutex_t;
 
 /* False, without the mutex, if the wait would never end. */

@@ -43,7 +43,7 @@ struct weir_options {
   weir_stream_wait stream_wait;
   weir_moves moves;
   weir_handoff handoff;
-  double slack;         /* grow rather than move while reserved < peak live * (1 + slack) */
+  double slack;         /* grow rather than move while reserved < peak live * (1 + this) */
   size_t pending_bound; /* bytes; 0 means a share of the device's peak live bytes */
   size_t memory_limit;  /* bytes, for each device that is not host memory; 0 means none */
   size_t history;       /* events kept per device; 0 means none */
