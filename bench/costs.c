@@ -54,7 +54,7 @@ static struct world open_world(bool work_lags) {
   sim_set_device(0);
   weir_options options;
   must(weir_options_init(&options));
-  must(weir_options_parse(&options, "handoff:all"));
+  must(weir_options_parse(&options, "handoff:all")); /* as under PyTorch */
   must(weir_options_parse(&options, getenv("WEIR_CONF")));
   options.cuda_entry = sim_entry();
   struct world world = {0};

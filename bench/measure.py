@@ -1,4 +1,4 @@
-"""Runs allocators through bench/replay.c and bench/timer.c, each in a process of its own."""
+"""Runs allocators through the C programs of this folder, each in a process of its own."""
 
 import contextlib
 import json
@@ -9,13 +9,14 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from adapters import ROOT
 
 BUILT = ROOT / "bazel-bin"
 PATIENCE = 180  # seconds for one pass or sample
+USERS_CONF = "handoff:all"  # what weir's PyTorch adapter sets
 
 # Each cold mode: the simulator's settings, weir's settings, and arguments for the replayer.
 COLD_MODES: dict[str, tuple[str, str, list[str]]] = {
@@ -64,14 +65,19 @@ Runs = dict[str, Run]  # by allocator
 Table = dict[str, Runs]  # by workload
 
 
+def weir_environment(conf: str = "") -> dict[str, str]:
+    """The settings that PyTorch users get, then the caller's, then those of a mode."""
+    return {"WEIR_CONF": ",".join(filter(None, [USERS_CONF, os.environ.get("WEIR_CONF"), conf]))}
+
+
 class Program:
     """A program that answers in lines. `settings` is for the simulator; None means a real GPU."""
 
     def __init__(
-        self, name: str, allocator: Allocator, arguments: Sequence[str], settings: str | None
+        self, name: str, allocator: Allocator, arguments: Sequence[str], settings: str | None, conf: str = ""
     ) -> None:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTORCH_")}
-        environment |= allocator.environment
+        environment |= allocator.environment | weir_environment(conf)
         command: list[str | Path] = [BUILT / "bench" / name, allocator.library, *arguments]
         if settings is not None:
             command.insert(0, ROOT / "sim/run")
@@ -110,15 +116,19 @@ class Program:
         self._log.close()
 
 
+def replay(
+    allocator: Allocator, trace: Path, arguments: Sequence[str], settings: str, conf: str = ""
+) -> Run:
+    program = Program("replay", allocator, [str(trace), *arguments], settings, conf)
+    with contextlib.closing(program):
+        if line := program.answer():
+            program.run.figures = json.loads(line)
+    return program.run
+
+
 def cold_run(allocator: Allocator, mode: str, trace: Path) -> Run:
     settings, conf, arguments = COLD_MODES[mode]
-    if conf:
-        conf = ",".join(filter(None, [os.environ.get("WEIR_CONF"), conf]))
-        allocator = replace(allocator, environment={**allocator.environment, "WEIR_CONF": conf})
-    with contextlib.closing(Program("replay", allocator, [str(trace), *arguments], settings)) as it:
-        if line := it.answer():
-            it.run.figures = json.loads(line)
-    return it.run
+    return replay(allocator, trace, arguments, settings, conf)
 
 
 def cold(allocators: Sequence[Allocator], mode: str, traces: dict[str, Path]) -> Table:
@@ -163,3 +173,14 @@ def timed(allocators: Sequence[Allocator], workload: list[str], on_gpu: bool, ro
     for allocator in able:  # one at a time, since each may need most of the GPU
         runs |= timed_together([allocator], workload, None, rounds)
     return runs
+
+
+def costs(quick: bool) -> Table:
+    """The lines of bench/costs.c, which has this tree's weir linked in."""
+    command = [str(BUILT / "bench/costs"), *(["--quick"] if quick else [])]
+    lines = subprocess.check_output(command, text=True, env=os.environ | weir_environment())
+    heading, *rows = map(str.split, lines.splitlines())
+    return {
+        f"{name}, {unit}": {"weir": Run(dict(zip(heading[2:], map(float, numbers), strict=True)))}
+        for name, unit, *numbers in rows
+    }

@@ -15,8 +15,10 @@ struct replay {
   trace recording;
   void **streams, **blocks;
   bool *uses; /* by slot, then stream */
-  uint64_t allocations, misaligned, steps, calls_at_half;
+  uint64_t allocations, misaligned, steps, live;
+  sim_counters at_half;
   bool has_uses;
+  bool trims; /* stops after half of the steps, and empties the cache */
 };
 
 static bool *uses_of(const struct replay *replay, const trace_event *event) {
@@ -29,6 +31,7 @@ static bool allocate(struct replay *replay, const trace_event *event) {
   if (!block) return false;
   replay->blocks[event->slot] = block;
   replay->allocations++;
+  replay->live += event->bytes;
   replay->misaligned += (uintptr_t)block % ALIGNMENT != 0;
   uses_of(replay, event)[event->stream] = true;
   sim_claim(0, stream, block, event->bytes);
@@ -44,6 +47,7 @@ static void release(struct replay *replay, const trace_event *event) {
     uses[i] = false;
   }
   sim_disclaim(block, event->bytes);
+  replay->live -= event->bytes;
   replay->subject.free(block, event->bytes, 0, replay->streams[event->stream]);
 }
 
@@ -65,7 +69,8 @@ static bool run(struct replay *replay) {
       case TRACE_STEP:
         sim_synchronize(0);
         if (++replay->steps == replay->recording.step_count / 2) {
-          replay->calls_at_half = sim_count(0).memory_calls;
+          replay->at_half = sim_count(0);
+          if (replay->trims) return true;
         }
         break;
     }
@@ -100,12 +105,19 @@ static void report(const struct replay *replay, bool completed) {
   print_figure("violations", (double)(sim_violations() + replay->misaligned));
   if (sim_violations()) fprintf(stderr, "%s\n", sim_first_violation());
   if (replay->misaligned) fprintf(stderr, "a block is not aligned to %d bytes\n", ALIGNMENT);
-  if (completed) { /* part of a trace must not pass for a cheap run */
+  print_figure("capacity", (double)sim_configuration().capacity);
+  print_figure("peak_live", (double)peak_live);
+  if (completed && replay->trims) {
+    print_figure("final_live", (double)replay->live);
+    print_figure("final_physical", (double)counters.physical_bytes);
+  } else if (completed) { /* part of a trace must not pass for a cheap run */
+    print_figure("peak_physical", (double)counters.peak_physical_bytes);
     print_figure("efficiency", (double)peak_live / (double)counters.peak_physical_bytes);
     print_figure("driver_ms", counters.driver_us / 1000);
     print_figure("host_waits", (double)counters.host_waits);
     print_figure("stream_waits", (double)counters.stream_waits);
-    print_figure("late_calls", (double)(counters.memory_calls - replay->calls_at_half));
+    print_figure("late_calls", (double)(counters.memory_calls - replay->at_half.memory_calls));
+    print_figure("late_ms", (counters.driver_us - replay->at_half.driver_us) / 1000);
     if (replay->subject.stat) print_figure("wrong_stats", wrong_stats(replay, &counters));
   }
   puts("}");
@@ -113,8 +125,9 @@ static void report(const struct replay *replay, bool completed) {
 
 int main(int argc, char **argv) {
   const bool tight = argc == 4 && strcmp(argv[3], "tight") == 0;
-  if (argc != 3 && !tight) bench_fail("usage: replay LIBRARY TRACE [tight]");
-  struct replay replay = {.recording = bench_trace(argv[2])};
+  const bool trims = argc == 4 && strcmp(argv[3], "trim") == 0;
+  if (argc != 3 && !tight && !trims) bench_fail("usage: replay LIBRARY TRACE [tight|trim]");
+  struct replay replay = {.recording = bench_trace(argv[2]), .trims = trims};
   const trace *recording = &replay.recording;
   if (tight) {
     sim_config config = sim_configuration();
@@ -131,6 +144,9 @@ int main(int argc, char **argv) {
     if (recording->streams[i].number) replay.streams[i] = sim_stream_create(0);
   }
   replay.subject = subject_load(argv[1]);
-  report(&replay, run(&replay));
+  if (trims && !replay.subject.empty_cache) bench_fail("%s cannot empty its cache", argv[1]);
+  const bool completed = run(&replay);
+  if (completed && trims) replay.subject.empty_cache();
+  report(&replay, completed);
   bench_exit();
 }

@@ -3,10 +3,12 @@
 import re
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from measure import COLD_MODES, MICROBENCHMARKS, Run, Table
+import contests
+from measure import COLD_MODES, MICROBENCHMARKS, USERS_CONF, Run, Table
+from synthetic import GIB
 
 Results = dict[str, Table]  # by mode
 Values = dict[str, float]  # by allocator; one that lacks the figure is left out
@@ -35,6 +37,12 @@ LABELS = {
 MORE_IS_BETTER = {"efficiency", "completed", "speedup"}
 FIXED_SHAPE = ("gpt2_large_train", "resnet50_train")
 BLOCKS = {"blocks1k": "1 thousand", "blocks100k": "100 thousand", "blocks1m": "1 million"}
+HEADLINES = {
+    ("memory", f"{LABELS['efficiency']}, geomean"): "Peak live / peak reserved, geometric mean",
+    ("memory", f"{LABELS['efficiency']}, worst trace"): "The same, worst trace",
+    ("memory", f"{LABELS['driver_ms']}, total"): "Modelled driver time, ms",
+    ("speed", f"{LABELS['ns']}, geomean of the traces"): "ns per operation, with the simulator's",
+}
 
 geomean = statistics.geometric_mean
 
@@ -110,7 +118,7 @@ def trace_rows(results: Results) -> Iterator[Row]:
     for mode, table in results.items():
         figure = {"speed": "ns", "tight": "driver_ms"}.get(mode, "efficiency")
         for label, runs in table.items():
-            if mode != "scaling" and label not in MICROBENCHMARKS:
+            if mode in (*COLD_MODES, "speed") and label not in MICROBENCHMARKS:
                 yield Row(mode, label, figure, values_of(runs, figure))
 
 
@@ -132,7 +140,6 @@ def scaling_rows(results: Results) -> Iterator[Row]:
 
 
 def markdown(rows: Iterable[Row], heading: str, with_modes: bool = True) -> str:
-    """A table with its columns lined up, so that it reads as well in a terminal."""
     shown = [row for row in rows if row.values]
     if not shown:
         return ""
@@ -140,7 +147,13 @@ def markdown(rows: Iterable[Row], heading: str, with_modes: bool = True) -> str:
     lines = [["Mode", heading, *(TITLES[name] for name in names)]]
     lines += [[row.mode, row.label, *map(row.text, names)] for row in shown]
     words = 2 if with_modes else 1
-    lines = [line[2 - words :] for line in lines]
+    return lined_up([line[2 - words :] for line in lines], words)
+
+
+def lined_up(lines: list[list[str]], words: int) -> str:
+    """A table that reads as well in a terminal. The columns after the first `words` are numbers."""
+    if len(lines) == 1:
+        return ""
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * (w - 1) + ("-" if i < words else ":") for i, w in enumerate(widths)])
 
@@ -148,6 +161,61 @@ def markdown(rows: Iterable[Row], heading: str, with_modes: bool = True) -> str:
         return text.ljust(widths[i]) if i < words else text.rjust(widths[i])
 
     return "\n".join(f"| {' | '.join(cell(*each) for each in enumerate(line))} |" for line in lines)
+
+
+def cost_table(results: Results) -> str:
+    lines = [["Case", "Few", "Baseline", "Many", "Loaded", "Ratio"]]
+    for label, runs in results.get("costs", {}).items():
+        it = runs["weir"].figures
+        few, many = (f"{it[key]:,.0f}" if it["few"] else "" for key in ("few", "many"))
+        times = [f"{it[key]:,.1f}" for key in ("baseline", "loaded")]
+        lines.append([label, few, times[0], many, times[1], f"{it['ratio']:,.2f}"])
+    return lined_up(lines, 1)
+
+
+def judged(results: Results) -> dict[str, str]:
+    """What weir loses each contest on, if all the entrants ran."""
+    return {
+        label: ", ".join(contests.losses(label, runs))
+        for label, runs in results.get("versus", {}).items()
+        if len(runs) == len(contests.ENTRANTS)
+    }
+
+
+def contest_cell(run: Run) -> str:
+    it = run.figures
+    if not it.get("completed"):
+        return "failed" if run.failed else "does not fit"
+    if "final_live" in it:
+        return f"{it['final_live'] / it['final_physical'] if it['final_physical'] else 1:.3f}"
+    return f"{it['efficiency']:.3f} / {it['driver_ms']:,.0f} / {it['late_ms']:,.0f}"
+
+
+def contest_table(results: Results) -> str:
+    table, lost = results.get("versus", {}), judged(results)
+    names = list(next(iter(table.values()), {}))
+    lines = [["Contest", "weir loses on", "GiB", *(TITLES[name] for name in names)]]
+    for label, runs in table.items():
+        gib = max(values_of(runs, "capacity").values(), default=0) / GIB
+        lines.append([label, lost.get(label, "n/a"), f"{gib:.0f}", *map(contest_cell, runs.values())])
+    return lined_up(lines, 2) if names else ""
+
+
+def verdict(results: Results) -> str:
+    held = judged(results)
+    if not held:
+        return ""
+    lost = [f"- `{label}`: {reasons}." for label, reasons in held.items() if reasons]
+    count = f"weir loses {len(lost) or 'none'} of {len(held)} contests against PyTorch's two modes"
+    return "\n".join([f"{count}:", "", *lost]) if lost else f"{count}."
+
+
+def headline(results: Results) -> str:
+    """The README's figures."""
+    rows = {(row.mode, row.label): row for row in summary_rows(results)}
+    shown = [replace(rows[key], label=label) for key, label in HEADLINES.items()]
+    settings = f"weir has the settings that PyTorch users get (`{USERS_CONF}`)."
+    return f"{markdown(shown, 'Figure', with_modes=False)}\n\n{settings}\n{verdict(results)}"
 
 
 def peer_wins(results: Results) -> str:
@@ -171,6 +239,8 @@ def sections(results: Results) -> dict[str, str]:
     return {
         "summary": markdown(summary_rows(results), "Figure"),
         "scaling": markdown(scaling_rows(results), "Figure", with_modes=False),
+        "costs": cost_table(results),
+        "contests": contest_table(results),
         "traces": markdown(trace_rows(results), "Trace"),
         "peer wins": peer_wins(results),
     }

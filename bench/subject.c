@@ -68,6 +68,7 @@ struct subject subject_load(const char *path) {
   struct subject subject = {.alloc = bench_symbol(library, "weir_plugin_alloc"),
                             .free = bench_symbol(library, "weir_plugin_free"),
                             .record_stream = dlsym(library, "weir_plugin_record_stream"),
+                            .empty_cache = dlsym(library, "weir_plugin_empty_cache"),
                             .stat = dlsym(library, "weir_plugin_stat")};
   if (!subject.record_stream) subject.record_stream = ignore_stream;
   return subject;

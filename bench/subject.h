@@ -9,6 +9,7 @@ struct subject {
   __typeof__(&weir_plugin_alloc) alloc;
   __typeof__(&weir_plugin_free) free;
   __typeof__(&weir_plugin_record_stream) record_stream; /* does nothing if the library has none */
+  __typeof__(&weir_plugin_empty_cache) empty_cache;     /* or NULL */
   __typeof__(&weir_plugin_stat) stat;                   /* or NULL */
 };
 

@@ -41,6 +41,8 @@ void weir_plugin_record_stream(void *ptr, void *stream) {
   borrowed.release_context();
 }
 
+void weir_plugin_empty_cache() { allocator->emptyCache(); }
+
 int weir_plugin_stat(int device, const char *key, int64_t *out) {
   const auto stats = allocator->getDeviceStats(static_cast<c10::DeviceIndex>(device));
   const std::pair<std::string_view, int64_t> known[] = {
