@@ -75,7 +75,9 @@ def hold_all(
             return hold(entrants, name, Path(trace.name), synthetic.WORKLOADS[name].conditions)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        jobs = [pool.submit(hold, entrants, *each, RECORDED_CONDITIONS) for each in recorded.items()]
+        jobs = [
+            pool.submit(hold, entrants, *each, RECORDED_CONDITIONS) for each in recorded.items()
+        ]
         jobs += [pool.submit(hold_generated, name) for name in generated]
     return {label: runs for job in jobs for label, runs in job.result().items()}
 

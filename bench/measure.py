@@ -74,7 +74,12 @@ class Program:
     """A program that answers in lines. `settings` is for the simulator; None means a real GPU."""
 
     def __init__(
-        self, name: str, allocator: Allocator, arguments: Sequence[str], settings: str | None, conf: str = ""
+        self,
+        name: str,
+        allocator: Allocator,
+        arguments: Sequence[str],
+        settings: str | None,
+        conf: str = "",
     ) -> None:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTORCH_")}
         environment |= allocator.environment | weir_environment(conf)

@@ -197,7 +197,9 @@ def contest_table(results: Results) -> str:
     lines = [["Contest", "weir loses on", "GiB", *(TITLES[name] for name in names)]]
     for label, runs in table.items():
         gib = max(values_of(runs, "capacity").values(), default=0) / GIB
-        lines.append([label, lost.get(label, "n/a"), f"{gib:.0f}", *map(contest_cell, runs.values())])
+        lines.append(
+            [label, lost.get(label, "n/a"), f"{gib:.0f}", *map(contest_cell, runs.values())]
+        )
     return lined_up(lines, 2) if names else ""
 
 
