@@ -1,11 +1,13 @@
 """Draws memory and speed side by side, a row for each trace."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 from report import TITLES, Results, trace_rows
 
 STAGGER = 0.14  # of a row, so that close figures do not hide each other
 
-PANELS = {
+PANELS: dict[str, dict[str, Any]] = {
     "memory": {"title": "Peak live / peak reserved (more is better)", "xlim": (0, 1.03)},
     "speed": {"title": "ns per operation (less is better)", "xscale": "log"},
 }
