@@ -135,16 +135,22 @@ static NOINLINE weir_status allocate(order_t order, void **out) {
 
 /* ---- The warm path ---- */
 
-WARM void *hand_out(heap_t *heap, free_list_t *list, block_t *block, size_t size, bool plain) {
+/* `plain` and `pool_stats` repeat the block's, so that the warm path knows them when compiled. */
+WARM void *hand_out(heap_t *heap, free_list_t *list, block_t *block, size_t size, bool plain,
+                    ledger_t *pool_stats) {
   uint32_t units = units_of(size);
   block_t *taken = free_list_take(&heap->blocks, block, units, plain);
   block_make_live(&heap->blocks, list, taken, size);
   ledger_alloc(&heap->stats, kind_of(size), (int64_t)(units * UNIT), (int64_t)size);
+  if (pool_stats) {
+    taken->flags |= BLOCK_BOOKED;
+    ledger_alloc(pool_stats, kind_of(size), (int64_t)(units * UNIT), (int64_t)size);
+  }
   return as_pointer(taken->address);
 }
 
 static NOINLINE void *hand_out_plain(heap_t *heap, free_list_t *list, block_t *block, size_t size) {
-  return hand_out(heap, list, block, size, true);
+  return hand_out(heap, list, block, size, true, list->arena->pool_stats);
 }
 
 WARM block_t *find_warm(const free_list_t *list, size_t size) {
@@ -152,49 +158,51 @@ WARM block_t *find_warm(const free_list_t *list, size_t size) {
   return LIKELY(block) ? block : bins_find(&list->arena->shared.bins, units_of(size));
 }
 
-/* Null if the request needs more than a look at its stream's free blocks and the shared ones. */
-WARM void *take_warm(weir_device *device, size_t size, void *handle) {
-  heap_t *heap = &device->cache.heap;
-  if (UNLIKELY(driver_slow_reasons(&device->driver))) return NULL;
-  const stream_t *owner = stream_attached(&device->cache.streams, handle);
-  if (UNLIKELY(!owner || !owner->default_lists || !heap->blocks.spare)) return NULL;
-  free_list_t *list = &owner->default_lists->of[class_of(heap, size)];
+/* These give null if the request needs more than a look at free blocks that are at hand. */
+
+WARM void *take_from(heap_t *heap, stream_lists_t *lists, size_t size, ledger_t *pool_stats) {
+  if (UNLIKELY(!lists || !heap->blocks.spare)) return NULL;
+  free_list_t *list = &lists->of[class_of(heap, size)];
   block_t *block = find_warm(list, size);
   if (UNLIKELY(!block)) return NULL;
   if (UNLIKELY(block->flags)) return hand_out_plain(heap, list, block, size);
-  return hand_out(heap, list, block, size, false);
+  return hand_out(heap, list, block, size, false, pool_stats);
 }
 
-/* The same for a private pool, for routes, and for a block in the sibling arena. */
+WARM void *take_warm(weir_device *device, size_t size, void *handle) {
+  if (UNLIKELY(driver_slow_reasons(&device->driver))) return NULL;
+  const stream_t *owner = stream_attached(&device->cache.streams, handle);
+  return LIKELY(owner) ? take_from(&device->cache.heap, owner->default_lists, size, NULL) : NULL;
+}
+
+static NOINLINE void *take_from_sibling(heap_t *heap, stream_lists_t *lists, size_t size) {
+  if (!lists || !heap->blocks.spare || !heap->blocks.spare->next) return NULL;
+  request_t request = make_request(heap, lists->of->arena->pool, size, UNIT);
+  request.list = &lists->of[request.arena->size_class];
+  block_t *block = fit_claim_in_sibling(&request);
+  if (!block) return NULL;
+  block_hand_out(block->list, block, size);
+  return as_pointer(block->address);
+}
+
+/* For a private pool, for routes, and for a block in the sibling arena. */
 static NOINLINE void *take_nearly_warm(weir_device *device, weir_pool *pool, size_t size,
                                        void *handle) {
   cache_t *cache = &device->cache;
-  if (driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
   stream_t *owner = stream_attached(&cache->streams, handle);
-  if (owner && !pool && cache->streams.routes) {
+  if (!owner || driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
+  if (!pool && cache->streams.routes) {
     owner->refs++; /* a predicate runs with the lock let go, and anything may change */
     pool = routes_find_pool(&cache->streams, handle, &(stream_ref_t){.stream = owner});
     owner->refs--;
+    if (owner->mode != STREAM_ATTACHED) return NULL;
     if (driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
   }
   if (!pool) pool = &cache->default_pool;
-  stream_lists_t *lists =
-      owner && owner->mode == STREAM_ATTACHED ? stream_lists_find(owner, pool) : NULL;
-  block_table_t *table = &cache->heap.blocks;
-  if (!lists || pool->options.unsplit || !table->spare || !table->spare->next) return NULL;
-
-  request_t request = make_request(&cache->heap, pool, size, UNIT);
-  free_list_t *list = request.list = &lists->of[request.arena->size_class];
-  block_t *block = find_warm(list, size);
-  if (block) {
-    block = free_list_take(table, block, units_of(size), block->flags & BLOCK_PLAIN);
-  } else if ((block = fit_claim_in_sibling(&request))) {
-    list = block->list;
-  } else {
-    return NULL;
-  }
-  block_hand_out(list, block, size);
-  return as_pointer(block->address);
+  if (pool->options.unsplit) return NULL;
+  stream_lists_t *lists = stream_lists_find(owner, pool);
+  void *taken = take_from(&cache->heap, lists, size, pool->arenas->pool_stats);
+  return taken ? taken : take_from_sibling(&cache->heap, lists, size);
 }
 
 weir_status weir_alloc(weir_device *device, size_t size, void *stream, void **out) {

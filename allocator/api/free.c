@@ -35,7 +35,6 @@ WARM bool free_warm(weir_device *device, const void *pointer, bool on_stream, co
   if (LIKELY(!block->flags)) {
     free_to_list(cache, block, 0);
   } else {
-    if (block->flags & BLOCK_BOOKED) block_take_back(block);
     free_any_to_list(cache, block);
   }
   return true;

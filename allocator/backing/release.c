@@ -71,10 +71,10 @@ weir_status release_sweep(backing_t *backing, weir_pool *pool) {
 /* ---- Releasing ---- */
 
 /* Only a shared block is finished on every stream. */
-static weir_status queue_chunks(arena_t *arena, size_t bytes) {
+static weir_status queue_chunks(arena_t *arena, size_t bytes, size_t looks) {
   size_t queued = 0;
-  for (block_t *block = free_list_first(&arena->shared, 0), *next; block && queued < bytes;
-       block = next) {
+  for (block_t *block = free_list_first_of_longest(&arena->shared, looks), *next;
+       block && queued < bytes && looks--; block = next) {
     next = free_list_next(block);
     uintptr_t start = block->address;
     for (chunk_t *chunk; queued < bytes && (chunk = chunk_last_inside(block));) {
@@ -92,24 +92,33 @@ static weir_status queue_chunks(arena_t *arena, size_t bytes) {
   return WEIR_OK;
 }
 
-static weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t bytes) {
+static weir_status release_from_arena(backing_t *backing, arena_t *arena, size_t bytes,
+                                      size_t looks) {
   assert(backing_is_mine(backing));
   if (pool_is_frozen(arena->pool) || capture_is_open(&backing->cache->streams)) return WEIR_OK;
-  TRY(queue_chunks(arena, bytes));
+  TRY(queue_chunks(arena, bytes, looks));
   return release_sweep(backing, arena->pool);
 }
 
 size_t release_finished(backing_t *backing, arena_t *arena, size_t bytes) {
   size_t before = ledger_reserved(&arena->heap->stats);
   collect_arena(arena, NULL);
-  (void)release_from_arena(backing, arena, bytes);
+  (void)release_from_arena(backing, arena, bytes, SIZE_MAX);
+  return before - ledger_reserved(&arena->heap->stats);
+}
+
+size_t release_longest(backing_t *backing, arena_t *arena, size_t bytes) {
+  size_t before = ledger_reserved(&arena->heap->stats);
+  collect_longest(arena);
+  (void)release_from_arena(backing, arena, bytes, BLOCKS_PER_LOOK);
   return before - ledger_reserved(&arena->heap->stats);
 }
 
 weir_status release_from_pool(backing_t *backing, weir_pool *pool, size_t bytes) {
   size_t keep = saturating_sub(pool_footprint(pool), bytes);
   for (int i = CLASS_COUNT; i--;) {
-    TRY(release_from_arena(backing, &pool->arenas[i], saturating_sub(pool_footprint(pool), keep)));
+    size_t surplus = saturating_sub(pool_footprint(pool), keep);
+    TRY(release_from_arena(backing, &pool->arenas[i], surplus, SIZE_MAX));
   }
   return WEIR_OK;
 }

@@ -16,6 +16,9 @@ weir_status release_from_pool(backing_t *backing, weir_pool *pool, size_t bytes)
  * means that less did. */
 size_t release_finished(backing_t *backing, arena_t *arena, size_t bytes);
 
+/* The same in constant time, from among its longest free blocks. */
+size_t release_longest(backing_t *backing, arena_t *arena, size_t bytes);
+
 /* Gives back the pool's reservations in which nothing is mapped. */
 weir_status release_addresses(backing_t *backing, weir_pool *pool);
 

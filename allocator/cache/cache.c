@@ -23,9 +23,11 @@ bool cache_init(cache_t *cache, driver_t *driver, bool ordered,
                    .granularity = traits->granularity,
                    .largest_allocation = traits->largest_allocation,
                    .demand_paged = traits->demand_paged};
-  streams_init(&cache->streams, driver, ordered);
+  if (!streams_init(&cache->streams, driver, ordered)) return false;
   pool_init(&cache->default_pool, cache, 0);
-  return block_table_init(&cache->heap.blocks);
+  if (block_table_init(&cache->heap.blocks)) return true;
+  streams_destroy(&cache->streams);
+  return false;
 }
 
 void cache_destroy(cache_t *cache) {

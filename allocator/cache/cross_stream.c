@@ -42,8 +42,9 @@ static void collect_pending(collection_t *pass) {
   }
 }
 
-static void collect_list(collection_t *pass, free_list_t *from) {
-  for (block_t *block = free_list_first(from, 0), *next; block; block = next) {
+static void collect_list(collection_t *pass, free_list_t *from, size_t looks) {
+  for (block_t *block = free_list_first_of_longest(from, looks), *next; block && looks--;
+       block = next) {
     next = free_list_next(block);
     free_list_t *list = destination_of(pass, block);
     if (list) free_list_move(block, list, epoch_in(list));
@@ -64,7 +65,7 @@ size_t collect_arena(arena_t *arena, stream_t *taker) {
   collect_pending(&pass);
   for (stream_lists_t *lists = arena->pool->lists; lists; lists = lists->next_in_pool) {
     free_list_t *list = &lists->of[arena->size_class];
-    if (list->owner != taker) collect_list(&pass, list);
+    if (list->owner != taker) collect_list(&pass, list, SIZE_MAX);
   }
   return finish(&pass);
 }
@@ -89,7 +90,7 @@ void collect_spare(arena_t *arena, stream_t *taker) {
   for (int looks = STREAMS_PER_LOOK; lists && looks--; lists = lists->next_in_pool) {
     free_list_t *list = &lists->of[arena->size_class];
     if (list->owner == taker || bins_are_empty(&list->bins) || !is_spare(list)) continue;
-    collect_list(&pass, list);
+    collect_list(&pass, list, BLOCKS_PER_LOOK);
     if (bins_are_empty(&list->bins)) continue;
     list->asked.lagged = true;
     list->asked.patience = PATIENCE;
@@ -97,6 +98,15 @@ void collect_spare(arena_t *arena, stream_t *taker) {
   pool->next_to_ask = lists;
   pool->cache->asking_calls += taker->keeper->event_calls - calls_before;
   finish(&pass);
+}
+
+void collect_longest(arena_t *arena) {
+  if (pool_is_frozen(arena->pool)) return;
+  collection_t pass = {.arena = arena};
+  stream_lists_t *lists = arena->pool->lists;
+  for (int looks = STREAMS_PER_LOOK; lists && looks--; lists = lists->next_in_pool) {
+    collect_list(&pass, &lists->of[arena->size_class], BLOCKS_PER_LOOK);
+  }
 }
 
 void collect_pool(weir_pool *pool) {

@@ -4,6 +4,10 @@
 
 #include "allocator/cache/cache.h"
 
+/* While the device has room, a miss looks at this many blocks of a list, which takes a tenth of the
+ * time of the driver call that it may save. */
+enum { BLOCKS_PER_LOOK = 128 };
+
 /* Moves an arena's finished blocks to its shared list, and to `taker` those that it is ordered
  * after. `taker`, which may be null, is the caller's stream, and keeps its own blocks. Returns the
  * bytes that are still out of its reach. */
@@ -12,6 +16,9 @@ size_t collect_arena(arena_t *arena, stream_t *taker);
 /* The same while the device has room. It looks at a few streams, and leaves those that would only
  * have to ask for their memory back. */
 void collect_spare(arena_t *arena, stream_t *taker);
+
+/* For no taker, and only the longest blocks of a few streams. */
+void collect_longest(arena_t *arena);
 
 /* Whether handing memory from stream to stream has cost so many calls that each stream in use now
  * keeps its own, as under PyTorch. At a microsecond each, they are what mapping 4 GiB costs it. */

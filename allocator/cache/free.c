@@ -7,9 +7,10 @@
 #include "allocator/stream/registry.h"
 
 NOINLINE void free_any_to_list(cache_t *cache, block_t *block) {
-  const arena_t *arena = block->list->arena;
-  if (arena->pool_stats) {
-    ledger_free(arena->pool_stats, arena_kind(arena), (int64_t)block_size(block),
+  const free_list_t *list = block->list;
+  if (block->flags & BLOCK_BOOKED) block_take_back(block);
+  if (list->arena->pool_stats) {
+    ledger_free(list->arena->pool_stats, list->kind, (int64_t)block_size(block),
                 (int64_t)block->requested);
   }
   free_to_list(cache, block, block->flags);

@@ -20,7 +20,7 @@ WARM void free_to_list(cache_t *cache, block_t *block, unsigned flags) {
   }
 }
 
-/* The same for any block that has been taken back, and for its pool too. */
+/* The same for any block, and for its pool too. */
 void free_any_to_list(cache_t *cache, block_t *block);
 
 /* Frees any live block. False, with the reason as the thread's error, if it had to be quarantined.

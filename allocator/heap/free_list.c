@@ -6,23 +6,13 @@ enum { LARGEST_ABSORBED_RATIO = 2 };
 
 static block_table_t *table_of(const free_list_t *list) { return &list->arena->heap->blocks; }
 
-static bool is_guest(const block_t *block) {
-  const arena_t *arena = block->list->arena;
-  return class_of(arena->heap, block_size(block)) < arena->size_class;
-}
-
 void block_hand_out(free_list_t *list, block_t *block, size_t requested) {
   arena_t *arena = list->arena;
   block_make_live(table_of(list), list, block, requested);
   BOOK(arena, ledger_alloc, list->kind, (int64_t)block_size(block), (int64_t)requested);
-  bool guest = is_guest(block);
+  bool guest = block_is_guest(block);
   if (guest) arena->guest_bytes += block_size(block);
   if (guest || arena->pool_stats) block->flags |= BLOCK_BOOKED;
-}
-
-void block_take_back(block_t *block) {
-  if (is_guest(block)) block->list->arena->guest_bytes -= block_size(block);
-  block->flags &= BLOCK_PLAIN | BLOCK_STITCHED;
 }
 
 void free_list_put(free_list_t *list, block_t *freed, uint64_t epoch) {
@@ -116,4 +106,13 @@ block_t *free_list_claim(block_t *near, uintptr_t start, uintptr_t end) {
   block->state = BLOCK_CLAIMED;
   book_split(block->list, change);
   return block;
+}
+
+block_t *free_list_first_of_longest(const free_list_t *list, size_t looks) {
+  const bins_t *bins = &list->bins;
+  const block_t *beyond = looks == SIZE_MAX ? NULL : bins_last(bins);
+  while (beyond && looks--) beyond = bins_previous(bins, beyond);
+  if (!beyond) return bins_from(bins, 0);
+  block_t *longer = bins_from(bins, beyond->bin + 1U);
+  return longer ? longer : bins_last(bins);
 }

@@ -8,6 +8,11 @@ WARM bool block_is_free_in(const block_t *block, const free_list_t *list) {
   return (block->state == BLOCK_FREE) & (block->list == list);
 }
 
+WARM bool block_is_guest(const block_t *block) {
+  const arena_t *arena = block->list->arena;
+  return class_of(arena->heap, block_size(block)) < arena->size_class;
+}
+
 /* What an operation does to inactive_split, the free parts of plain segments that are not wholly
  * free. Like PyTorch, weir books only the net effect. */
 typedef struct split_change {
@@ -64,7 +69,10 @@ WARM void block_make_live(block_table_t *table, free_list_t *list, block_t *bloc
 void block_hand_out(free_list_t *list, block_t *block, size_t requested);
 
 /* A live block is being freed: it stops being a guest, and loses the flags of a live one. */
-void block_take_back(block_t *block);
+WARM void block_take_back(block_t *block) {
+  if (block_is_guest(block)) block->list->arena->guest_bytes -= block_size(block);
+  block->flags &= BLOCK_PLAIN | BLOCK_STITCHED;
+}
 
 /* Lengthens a free block by the shared blocks beside it, where that is worthwhile. Books `so_far`
  * too. */
@@ -132,6 +140,9 @@ void free_list_move(block_t *block, free_list_t *list, uint64_t epoch);
 /* Claims [start, end), which adjacent free blocks cover, as one block. `near` is any block of the
  * segment. May take two spare records. */
 block_t *free_list_claim(block_t *near, uintptr_t start, uintptr_t end);
+
+/* Where to start, to reach a list's longest blocks in `looks` steps. */
+block_t *free_list_first_of_longest(const free_list_t *list, size_t looks);
 
 /* These two step through a list's blocks, from the class of `least_bytes` up. */
 

@@ -10,7 +10,7 @@ enum { FOOTPRINT_PER_TRADED_GUEST_BYTE = 4 };
 
 /* Work that is still running keeps its chunks mapped, but not from its own stream. */
 static block_t *trade_for_medium(backing_t *backing, const request_t *request, arena_t *large) {
-  if (release_finished(backing, large, LARGEST_MEDIUM_BLOCK)) return NULL;
+  if (release_longest(backing, large, LARGEST_MEDIUM_BLOCK)) return NULL;
   if (!block_table_reserve(&large->heap->blocks, 2)) return NULL;
   block_t *guest = fit_claim_as_guest(request);
   if (guest) large->guest_allowance += request->size;
@@ -21,7 +21,7 @@ static block_t *trade_for_medium(backing_t *backing, const request_t *request, a
 static void trade_for_large(backing_t *backing, arena_t *large, arena_t *medium, size_t bytes) {
   size_t most = large->footprint / FOOTPRINT_PER_TRADED_GUEST_BYTE;
   bytes = MIN(bytes, saturating_sub(most, large->guest_allowance));
-  if (bytes) large->guest_allowance += release_finished(backing, medium, bytes);
+  if (bytes) large->guest_allowance += release_longest(backing, medium, bytes);
 }
 
 block_t *trade(backing_t *backing, const request_t *request) {

@@ -5,7 +5,30 @@
 #include "allocator/stream/events.h"
 #include "allocator/stream/routes.h"
 
-void streams_init(streams_t *streams, driver_t *driver, bool ordered) {
+enum { BUCKETS_PER_STREAM = 4 }; /* at least, so that few share one */
+
+static void add_to_bucket(stream_t *stream) {
+  stream_t **bucket = stream_bucket(stream->keeper, stream->handle);
+  stream->next_in_bucket = *bucket;
+  *bucket = stream;
+}
+
+/* Makes room for one more stream. */
+static bool grow_buckets(streams_t *streams) {
+  unsigned bits = streams->buckets ? 64 - streams->hash_shift : 5;
+  if (streams->buckets && streams->count < ((size_t)1 << bits) / BUCKETS_PER_STREAM) return true;
+  stream_t **buckets = calloc((size_t)2 << bits, sizeof(stream_t *));
+  if (!buckets) return false;
+  free(streams->buckets);
+  streams->buckets = buckets;
+  streams->hash_shift = 63 - bits;
+  for (stream_t *stream = streams->all; stream != &streams->null_stream; stream = stream->next) {
+    add_to_bucket(stream);
+  }
+  return true;
+}
+
+bool streams_init(streams_t *streams, driver_t *driver, bool ordered) {
   streams->driver = driver;
   streams->epoch = 1;
   streams->ordered = ordered;
@@ -16,6 +39,7 @@ void streams_init(streams_t *streams, driver_t *driver, bool ordered) {
                                     .serial = ++streams->last_serial,
                                     .generation = 1,
                                     .last_use_epoch = ordered ? UINT64_MAX : 0};
+  return grow_buckets(streams);
 }
 
 void stream_destroy(stream_t **link) {
@@ -34,6 +58,7 @@ void streams_destroy(streams_t *streams) {
   routes_destroy(streams);
   while (streams->all) stream_destroy(&streams->all);
   streams_destroy_spare_events(streams);
+  free(streams->buckets);
 }
 
 weir_status stream_check_device(driver_t *driver, void *handle) {
@@ -92,14 +117,14 @@ static weir_status add_record(const stream_t *wanted, stream_t **out) {
       TRY(DRIVER_CALL(driver, stream_is_foreign, wanted->handle, &foreign));
     }
   }
-  stream_t *stream = *out = malloc(sizeof *stream);
+  stream_t *stream = *out = grow_buckets(keeper) ? malloc(sizeof *stream) : NULL;
   if (!stream) return no_host_memory();
   *stream = *wanted;
   stream->foreign = foreign;
   stream->serial = ++keeper->last_serial;
   stream->next = keeper->all;
-  stream->next_in_bucket = *stream_bucket(keeper, stream->handle);
-  keeper->all = *stream_bucket(keeper, stream->handle) = stream;
+  keeper->all = stream;
+  add_to_bucket(stream);
   keeper->count++;
   return WEIR_OK;
 }

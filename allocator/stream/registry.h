@@ -4,7 +4,8 @@
 
 #include "allocator/stream/stream.h"
 
-void streams_init(streams_t *streams, driver_t *driver, bool ordered);
+/* False if there is no host memory. */
+bool streams_init(streams_t *streams, driver_t *driver, bool ordered);
 
 /* These two free records, whose free lists must be gone. The second takes the link in `all`. */
 void streams_destroy(streams_t *streams);

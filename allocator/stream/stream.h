@@ -11,8 +11,6 @@
 #include "allocator/driver/driver.h"
 #include "weir/pool.h"
 
-enum { STREAM_BUCKET_BITS = 9 }; /* room for PyTorch's 160 pooled streams, at a third full */
-
 typedef struct stream stream_t;
 typedef struct streams streams_t;
 
@@ -76,8 +74,9 @@ struct streams {
   uint64_t epoch;
   bool ordered;      /* a block's own stream may reuse it at once */
   void *null_handle; /* another name for the null stream */
+  stream_t **buckets;
+  unsigned hash_shift;
   stream_t null_stream;
-  stream_t *buckets[1 << STREAM_BUCKET_BITS];
 
   driver_t *driver;
   stream_t *all;
@@ -142,7 +141,7 @@ static inline void stream_ref_drop(const stream_ref_t *ref) {
 }
 
 WARM stream_t **stream_bucket(streams_t *streams, const void *handle) {
-  return &streams->buckets[hash_of((uintptr_t)handle) >> (64 - STREAM_BUCKET_BITS)];
+  return &streams->buckets[hash_of((uintptr_t)handle) >> streams->hash_shift];
 }
 
 /* The record of one of the device's own streams, if it is attached. */
