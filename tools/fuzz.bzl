@@ -3,7 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load(":defs.bzl", "CXX_OPTIONS", "C_OPTIONS")
 
-def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None):
+def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None, linkopts = []):
     """A fuzzer that .ci/suites/fuzz runs. Ordinary builds compile it, but do not link it.
 
     Args:
@@ -12,6 +12,7 @@ def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None):
       deps: what it tests.
       seeds: files to start from.
       dictionary: a file of words, in libFuzzer's format.
+      linkopts: for the program.
     """
     cc_library(
         name = name + "_entry",
@@ -30,7 +31,7 @@ def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None):
         testonly = True,
         args = args,
         data = seeds + ([dictionary] if dictionary else []),
-        linkopts = ["-fsanitize=fuzzer"],
+        linkopts = ["-fsanitize=fuzzer"] + linkopts,
         tags = ["fuzzer", "manual"],
         deps = [name + "_entry"],
     )

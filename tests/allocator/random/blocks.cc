@@ -3,6 +3,13 @@
 
 #include "tests/allocator/random/program.h"
 
+// Taken for the rest of the step, or null.
+Program::Block *Program::AnyBlock() {
+  if (blocks_.empty()) return nullptr;
+  Block &block = Any(blocks_);
+  return Take(block) ? &block : nullptr;
+}
+
 size_t Program::ChooseSize(const Device &device) {
   const size_t largest = device.gpu < 0 ? 3 * kMiB : largest_;
   switch (Below(8)) {
@@ -16,7 +23,7 @@ size_t Program::ChooseSize(const Device &device) {
   }
 }
 
-void Program::Admit(Block block) {
+Program::Block &Program::Admit(Block block, Use use) {
   weir_block_info info = WEIR_BLOCK_INFO_INIT;
   REQUIRE(weir_block_find(allocator_, block.pointer, &info) == WEIR_OK);
   REQUIRE(info.base == block.pointer && info.device == block.device->handle);
@@ -27,23 +34,27 @@ void Program::Admit(Block block) {
   block.device->books.Add(block.large, block.size, block.requested);
   if (block.pool) block.pool->books.Add(block.large, block.size, block.requested);
 
-  Stream &stream = *block.owner;
+  const Stream &stream = *use.stream;
+  use = EndUse(use);
   if (block.device->gpu >= 0) {
     REQUIRE(info.stream == stream.handle);
     sim_claim(stream.device->gpu, stream.handle, block.pointer, block.size);
-    block.uses.push_back({&stream, stream.attached(), true});
+    if (!use.covered) sim_stream_synchronize(stream.device->gpu, stream.handle);
+    use.owner = true;
+    block.uses = {use};
   } else if (block.device->pinned) {
     sim_claim(0, SIM_HOST, block.pointer, block.size);
-    block.uses.push_back({&stream, stream.attached(), false});
+    block.uses = {use};
   }
-  blocks_.push_back(std::move(block));
   totals_.allocations++;
+  Take(block);
+  return blocks_.emplace_front(std::move(block));
 }
 
 // A request may fail only if emptying the cache would not have made room for it.
 void Program::JudgeOutOfMemory(Device &device, const Pool *pool, size_t span) {
   totals_.ooms++;
-  if (faulty_ || graphs_about_ || !OneIn(8)) return;
+  if (faulty_ || graphs_about_ || !IsUndisturbed() || !OneIn(8)) return;
   EmptyCache(device);
   const size_t needed = RoundUp(span + 2 * kUnit, kGranule);
   size_t ceiling = capacity_ - (device.gpu == 0 ? held_ : 0);
@@ -51,12 +62,14 @@ void Program::JudgeOutOfMemory(Device &device, const Pool *pool, size_t span) {
   const bool pool_is_full =
       pool && pool->options.limit &&
       StatsOf(pool->handle).reserved_bytes.all.current + needed > pool->options.limit;
-  REQUIRE(pool_is_full || weir_memory_reserved(device.handle) + needed > ceiling);
+  const bool device_is_full = weir_memory_reserved(device.handle) + needed > ceiling;
+  REQUIRE(pool_is_full || device_is_full || !IsUndisturbed());
 }
 
-bool Program::Allocate(Device &device, Stream &stream, const PoolRef &named) {
+Program::Block *Program::Allocate(Device &device, Stream &stream, const PoolRef &named) {
   PoolRef pool = named;
   if (!pool && device.gpu >= 0) pool = stream.capture ? stream.capture->pool : stream.route;
+  if (pool && !Share(*pool)) return nullptr;
   if (pool && !stream.capture) Settle(*pool, false);
   const bool unsplit = pool && pool->options.unsplit;
   size_t size = ChooseSize(device);
@@ -67,26 +80,32 @@ bool Program::Allocate(Device &device, Stream &stream, const PoolRef &named) {
 
   const size_t reserved = weir_memory_reserved(device.handle);
   void *pointer = nullptr, *handle = HandleOf(stream);
+  const Use use = BeginUse(stream);
+  TRACE("alloc %zu at %zu from %s, pool %p, on %p of cuda:%d", size, alignment,
+        weir_device_describe(device.handle)->label, static_cast<void *>(pool.get()), handle,
+        stream.device->gpu);
   const weir_status status =
       named ? weir_pool_alloc(named->handle, size, alignment, handle, &pointer)
             : weir_alloc_aligned(device.handle, size, alignment, handle, &pointer);
+  TRACE("got %p", pointer);
   REQUIRE(!device.limit || weir_memory_reserved(device.handle) <= std::max(reserved, device.limit));
   REQUIRE(!status == (pointer != nullptr));
   if (status == WEIR_ERROR_OUT_OF_MEMORY && device.gpu >= 0 && !faulty_) {
     JudgeOutOfMemory(device, pool.get(), size + alignment);
-    return false;
+    return nullptr;
   }
   if (status && faulty_ && (debug_ || device.pinned)) {
     // The block may have been counted before its guard or its stream could be set up.
     for (const bool peaks : {false, true}) ResetStatsOf(device, peaks);
   }
-  if (status == WEIR_ERROR_OUT_OF_MEMORY && faulty_) return false;
-  if (!Succeeded(status)) return false;
+  if (status == WEIR_ERROR_OUT_OF_MEMORY && faulty_) return nullptr;
+  if (!Succeeded(status)) return nullptr;
 
   REQUIRE(reinterpret_cast<uintptr_t>(pointer) % std::max<size_t>(alignment, 256) == 0);
-  Admit({static_cast<char *>(pointer), 0, size, false, &device, pool, &stream, {}});
-  REQUIRE(debug_ || unsplit || blocks_.back().size == RoundUp(size, kUnit));
-  return true;
+  Block &block =
+      Admit({{}, static_cast<char *>(pointer), 0, size, false, &device, pool, &stream, {}}, use);
+  REQUIRE(debug_ || unsplit || block.size == RoundUp(size, kUnit));
+  return &block;
 }
 
 void Program::AllocateOnGpu() {
@@ -95,111 +114,150 @@ void Program::AllocateOnGpu() {
 }
 
 void Program::AllocateOnHost() {
-  Device &device = *std::next(devices_.begin(), gpus_.size() + Below(2));
+  Device &device = *std::next(devices_.begin(), gpus_.size() + (style_.brief ? 0 : Below(2)));
   Stream *stream = AnyStream();
   if (stream && blocks_.size() < most_blocks_) Allocate(device, *stream, nullptr);
 }
 
 void Program::AllocateInPool() {
   Stream *stream = AnyStream();
-  if (!stream || stream->capture || pools_.empty() || blocks_.size() >= most_blocks_) return;
-  const PoolRef pool = Any(pools_);
+  const PoolRef pool = AnyPool();
+  if (!stream || stream->capture || !pool || blocks_.size() >= most_blocks_) return;
   if (pool->device == stream->device && !pool->graphs) Allocate(*pool->device, *stream, pool);
 }
 
-void Program::Forget(size_t index) {
-  Block &block = blocks_[index];
+// The block stays listed until the call returns, so that its streams are not destroyed under it.
+void Program::Release(Block &block, Stream *last_user) {
+  TRACE("free %p", static_cast<void *>(block.pointer));
   if (block.device->gpu >= 0 || block.device->pinned) sim_disclaim(block.pointer, block.size);
   addresses_.Remove(block.pointer);
   block.device->books.Remove(block.large, block.size, block.requested);
   if (block.pool) block.pool->books.Remove(block.large, block.size, block.requested);
-  std::swap(block, blocks_.back());
-  blocks_.pop_back();
-}
-
-void Program::FreeAt(size_t index) {
-  void *pointer = blocks_[index].pointer;
-  Forget(index);
-  while (!Succeeded(weir_free(allocator_, pointer))) faults_before_ = sim_failures();
+  if (last_user) {
+    weir_device *device = last_user->device->handle;
+    REQUIRE(weir_free_on_stream(device, block.pointer, HandleOf(*last_user)) == WEIR_OK);
+  } else {
+    while (!Succeeded(weir_free(allocator_, block.pointer))) self_->faults_before = sim_failures();
+  }
+  blocks_.remove_if([&](const Block &other) { return &other == &block; });
 }
 
 void Program::Free() {
-  if (!blocks_.empty()) FreeAt(OneIn(2) ? Below(blocks_.size()) : blocks_.size() - 1);
+  if (blocks_.empty()) return;
+  Block &block = OneIn(2) ? Any(blocks_) : blocks_.front();
+  if (Take(block)) Release(block);
+}
+
+// A failure would leave work that weir was never told of.
+void Program::FreeOnStream() {
+  Stream *stream = AnyStream();
+  Block *block = AnyBlock();
+  if (faulty_ || !stream || !block || !MayUse(*stream, *block)) return;
+  TRACE("work and free on %p of cuda:%d", stream->handle, stream->device->gpu);
+  sim_use(stream->device->gpu, stream->handle, block->pointer, block->size);
+  Release(*block, stream);
 }
 
 bool Program::Relieve(const weir_device *device) {
-  for (size_t i = 0; i < blocks_.size(); i++) {
-    if (blocks_[i].device->handle != device || !OneIn(8)) continue;
-    FreeAt(i);
+  for (Block &block : blocks_) {
+    if (block.device->handle != device || !OneIn(8) || !Take(block)) continue;
+    Release(block);
     return true;
   }
   return false;
 }
 
-bool Program::CanReach(const Stream &stream, const Block &block) const {
-  return block.device == stream.device || block.device->pinned ||
-         block.device->peers >> stream.device->gpu & 1;
+bool Program::MayUse(const Stream &stream, const Block &block) {
+  const bool reaches = block.device == stream.device || block.device->pinned ||
+                       block.device->peers >> stream.device->gpu & 1;
+  return reaches && (stream.capture || TakeForEagerWork(block));
 }
 
 // A replay would race with work on its pool's blocks, so that waits until the graphs are gone.
 bool Program::TakeForEagerWork(const Block &block) {
   if (!block.pool) return true;
-  if (block.pool->graphs) return false;
+  if (block.pool->graphs || !Share(*block.pool)) return false;
   return block.pool->used_eagerly = true;
 }
 
-void Program::Work() {
-  if (blocks_.empty()) return;
-  Block &block = Any(blocks_);
+void Program::WorkOn(Block &block) {
   if (block.uses.empty()) return;
-  const Stream &stream = *Any(block.uses).stream;
+  const Use use = Any(block.uses);
+  Stream &stream = *use.stream;
+  if (!use.covered || (stream.thread && stream.thread != self_) || !Share(stream)) return;
   if (stream.capture || IsBarred(stream) || !TakeForEagerWork(block)) return;
-  if (OneIn(20)) sim_busy(stream.device->gpu, stream.handle);
+  TRACE("work on %p, on %p", static_cast<void *>(block.pointer), stream.handle);
+  if (OneIn(style_.brief ? 4 : 20)) sim_busy(stream.device->gpu, stream.handle);
   sim_use(stream.device->gpu, stream.handle, block.pointer, block.size);
+}
+
+void Program::Work() {
+  if (Block *block = AnyBlock()) WorkOn(*block);
 }
 
 void Program::Record() {
   Stream *stream = AnyStream();
-  if (!stream || blocks_.empty()) return;
-  Block &block = Any(blocks_);
-  if (!CanReach(*stream, block) || (!stream->capture && !TakeForEagerWork(block))) return;
-  if (!Succeeded(weir_record_stream(stream->device->handle, block.pointer, HandleOf(*stream)))) {
+  Block *block = AnyBlock();
+  if (!stream || !block || !MayUse(*stream, *block)) return;
+  TRACE("record %p on %p of cuda:%d", static_cast<void *>(block->pointer), stream->handle,
+        stream->device->gpu);
+  Use use = BeginUse(*stream);
+  if (!Succeeded(weir_record_stream(stream->device->handle, block->pointer, HandleOf(*stream)))) {
     // It may have been noted all the same, so the stream must outlive the block.
-    return FreeAt(&block - blocks_.data());
+    return Release(*block);
   }
-  block.uses.push_back({stream, stream->attached(), false});
-  sim_use(stream->device->gpu, stream->handle, block.pointer, block.size);
+  use = EndUse(use);
+  block->uses.push_back(use);
+  if (use.covered) sim_use(stream->device->gpu, stream->handle, block->pointer, block->size);
 }
 
 // As PyTorch programs do: only the owner is ordered behind the read, and only before it allocates.
 void Program::ReadUnrecorded() {
   Stream *reader = AnyStream();
-  if (!all_streams_ || !reader || !reader->attached() || reader->capture || blocks_.empty()) return;
-  Block &block = Any(blocks_);
-  if (block.device != reader->device || !block.owner || block.owner->capture) return;
-  if (!TakeForEagerWork(block)) return;
-  sim_use(block.device->gpu, reader->handle, block.pointer, block.size);
-  sim_stream_wait(block.device->gpu, block.device->readers, reader->handle);
-  block.owner->owes_readers = true;
+  Block *block = AnyBlock();
+  if (!all_streams_ || !reader || !reader->attached() || reader->capture || !block) return;
+  if (block->device != reader->device || !block->owner || block->owner->capture) return;
+  if (!Take(*block->owner) || !TakeForEagerWork(*block)) return;
+  TRACE("unrecorded read of %p on %p", static_cast<void *>(block->pointer), reader->handle);
+  sim_use(block->device->gpu, reader->handle, block->pointer, block->size);
+  sim_stream_wait(block->device->gpu, block->device->readers, reader->handle);
+  block->owner->owes_readers = true;
+}
+
+// As a model's run under a stream guard does. Several threads may do so on one stream.
+void Program::RunGuarded() {
+  Stream *stream = AnyStream();
+  if (!stream || stream->capture || !Attach(*stream)) return;
+  Device &pinned = *std::next(devices_.begin(), gpus_.size());
+  for (size_t turns = Below(3); turns--;) {
+    Block *block = Allocate(OneIn(2) ? pinned : *stream->device, *stream, nullptr);
+    if (!block) continue;
+    WorkOn(*block);
+    Release(*block);
+  }
+  if (stream->attachments) Retire(*stream);  // unless another thread has
 }
 
 void Program::Misuse() {
-  if (blocks_.empty()) return;
-  const size_t index = Below(blocks_.size());
-  char *pointer = blocks_[index].pointer, *inside = pointer + 1 + Below(blocks_[index].size - 1);
+  RunAlone();
+  Block *block = AnyBlock();
+  if (!block) return;
+  char *pointer = block->pointer, *inside = pointer + 1 + Below(block->size - 1);
   weir_block_info info = WEIR_BLOCK_INFO_INIT;
   REQUIRE(weir_block_find(allocator_, inside, &info) == WEIR_OK && info.base == pointer);
   REQUIRE(weir_free(allocator_, inside) == WEIR_ERROR_INTERIOR_POINTER);
   REQUIRE(weir_free(allocator_, &info) == WEIR_ERROR_FOREIGN_POINTER);
-  FreeAt(index);
+  Release(*block);
   REQUIRE(weir_free(allocator_, pointer) == WEIR_ERROR_DOUBLE_FREE);
 }
 
-// Another thread frees some blocks, and leaves others behind on its own per-thread stream.
+// A passing thread frees some blocks, and leaves others behind on its own per-thread stream.
 void Program::VisitFromThread() {
-  Stream stream = {Any(gpus_), kPerThread, true};
+  RunAlone();
+  Stream stream = {{}, Any(gpus_), kPerThread, true};
   std::exception_ptr failure;
-  std::thread([&] {
+  std::thread([&, host = self_] {
+    self_ = host;
     try {
       for (int turn = 0; turn < 6; turn++) {
         OneIn(2) ? Free() : (void)Allocate(*stream.device, stream, nullptr);
@@ -209,9 +267,5 @@ void Program::VisitFromThread() {
     }
   }).join();
   if (failure) std::rethrow_exception(failure);
-  for (Block &block : blocks_) {
-    if (block.owner != &stream) continue;
-    block.owner = nullptr;
-    block.uses.clear();
-  }
+  Disown(stream);
 }

@@ -25,6 +25,13 @@ Program::PoolRef Program::AddPool(Device &device) {
   return pools_.emplace_back(pool);
 }
 
+// Shared for the rest of the step, or null.
+Program::PoolRef Program::AnyPool() {
+  if (pools_.empty()) return nullptr;
+  const PoolRef &pool = Any(pools_);
+  return Share(*pool) ? pool : nullptr;
+}
+
 void Program::CreatePool() {
   if (pools_.size() < kMostPools) AddPool(*Any(gpus_));
 }
@@ -35,29 +42,30 @@ bool Program::IsRouted(const Pool &pool) const {
 }
 
 void Program::DestroyPool() {
-  if (pools_.empty()) return;
-  const auto place = pools_.begin() + Below(pools_.size());
-  Pool &pool = **place;
-  if (IsRouted(pool)) return REQUIRE(weir_pool_destroy(pool.handle) == WEIR_ERROR_BUSY);
-  if (pool.graphs) return;
-  REQUIRE(weir_pool_destroy(pool.handle) == WEIR_OK);
-  pool.handle = nullptr;
-  pools_.erase(place);
+  const PoolRef pool = AnyPool();
+  if (!pool || !Take(*pool)) return;
+  if (IsRouted(*pool)) return REQUIRE(weir_pool_destroy(pool->handle) == WEIR_ERROR_BUSY);
+  if (pool->graphs) return;
+  TRACE("destroy pool %p", static_cast<void *>(pool.get()));
+  REQUIRE(weir_pool_destroy(pool->handle) == WEIR_OK);
+  pool->handle = nullptr;
+  pools_.erase(std::find(pools_.begin(), pools_.end(), pool));
 }
 
 void Program::ToggleRoute() {
-  Stream &stream = Any(streams_);
-  if (stream.route) {
-    REQUIRE(weir_route_end(stream.route->handle) == WEIR_OK);
-    stream.route = nullptr;
+  Stream *stream = AnyStream();
+  if (!stream || stream->capture || !Take(*stream)) return;
+  const PoolRef pool = stream->route ? stream->route : AnyPool();
+  if (!pool || !Take(*pool)) return;
+  if (stream->route) {
+    REQUIRE(weir_route_end(pool->handle) == WEIR_OK);
+    stream->route = nullptr;
     return;
   }
-  if (pools_.empty() || stream.capture) return;
-  const PoolRef pool = Any(pools_);
-  if (pool->device != stream.device || pool->graphs || IsRouted(*pool)) return;
+  if (pool->device != stream->device || pool->graphs || IsRouted(*pool)) return;
   const weir_route route =
-      stream.created() && OneIn(2) ? ByPredicate(stream.handle) : RouteOf(HandleOf(stream));
-  if (Succeeded(weir_route_begin(pool->handle, &route))) stream.route = pool;
+      stream->created() && OneIn(2) ? ByPredicate(stream->handle) : RouteOf(HandleOf(*stream));
+  if (Succeeded(weir_route_begin(pool->handle, &route))) stream->route = pool;
 }
 
 // Replays and other work in one pool are the program's to keep apart.
@@ -70,29 +78,37 @@ void Program::Settle(Pool &pool, bool for_graph) {
 }
 
 void Program::SaveAndRestore() {
+  RunAlone();
   if (pools_.empty() || faulty_ || !graphs_.empty()) return;
   const PoolRef pool = Any(pools_);
   std::vector<Block> saved;
   std::copy_if(blocks_.begin(), blocks_.end(), std::back_inserter(saved),
                [&](const Block &block) { return block.pool == pool; });
-  if (std::any_of(saved.begin(), saved.end(), [](const Block &b) { return !b.owner; })) return;
+  const auto is_out_of_reach = [](const Block &block) {
+    return !block.owner || (block.owner->thread && block.owner->thread != self_);
+  };
+  if (std::any_of(saved.begin(), saved.end(), is_out_of_reach)) return;
   weir_snapshot *layout = nullptr;
   REQUIRE(weir_pool_save(pool->handle, &layout) == WEIR_OK);
 
   const auto free_all = [&] {
-    for (size_t i = blocks_.size(); i--;) {
-      if (blocks_[i].pool == pool) FreeAt(i);
+    for (auto next = blocks_.begin(); next != blocks_.end();) {
+      Block &block = *next++;
+      if (block.pool == pool) Release(block);
     }
   };
   const int64_t given_back = StatsOf(pool->handle).segment.all.freed;
   free_all();
   Settle(*pool, false);
   for (int turn = 0; turn < 4; turn++) {
-    Stream &stream = Any(streams_);
+    Stream &stream = *AnyStream();
     if (stream.device == pool->device) Allocate(*pool->device, stream, pool);
   }
   free_all();
-  for (const Block &block : saved) PayReaders(*block.owner);
+  for (const Block &block : saved) {
+    PayReaders(*block.owner);
+    block.owner->passes++;
+  }
 
   const weir_status status = weir_pool_restore(pool->handle, layout);
   weir_snapshot_destroy(layout);
@@ -100,56 +116,74 @@ void Program::SaveAndRestore() {
   if (status == WEIR_ERROR_ARGUMENT && StatsOf(pool->handle).segment.all.freed > given_back) return;
   if (status == WEIR_ERROR_BUSY && graphs_about_) return;
   REQUIRE(status == WEIR_OK);
-  for (Block &block : saved) {
-    block.uses.clear();
-    Admit(block);
-  }
+  for (const Block &block : saved) Admit(block, BeginUse(*block.owner));
   totals_.restores += !saved.empty();
 }
 
-void Program::BeginCapture() {
-  Stream &stream = Any(streams_);
-  if (graphs_.size() >= kMostGraphs || !stream.handle || stream.capture || stream.route) return;
-  Kind kind = static_cast<Kind>(Below(4));
-  if (kind == Kind::kBorrowed && stream.attached()) kind = Kind::kGuarded;
-  if (!stream.created() && kind != Kind::kBorrowed) kind = Kind::kDeclared;
+// Capturing a blocking stream bars the default stream too.
+bool Program::TakeForCapture(Stream &stream) {
+  if (!stream.handle || stream.capture || stream.route || !Take(stream)) return false;
+  return std::all_of(streams_.begin(), streams_.end(), [&](Stream &other) {
+    return !stream.blocking || other.handle || other.device != stream.device || Take(other);
+  });
+}
 
-  PoolRef pool = std::make_shared<Pool>();
-  pool->device = stream.device;
-  PayReaders(stream);
-  if (kind == Kind::kDeclared || kind == Kind::kPredicate) {
-    pool = pools_.size() < kMostPools && OneIn(2) ? AddPool(*stream.device) : nullptr;
-    if (!pool && !pools_.empty()) pool = Any(pools_);
+// Only a declaration protects a capture from other threads, so any other begins, forks and ends
+// while none is in weir.
+void Program::BeginCapture() {
+  Kind kind = static_cast<Kind>(Below(4));
+  if (kind == Kind::kBorrowed || kind == Kind::kGuarded) RunAlone();
+  Stream *stream = AnyStream();
+  if (graphs_.size() >= kMostGraphs || !stream || !TakeForCapture(*stream)) return;
+  if (kind == Kind::kBorrowed && stream->attached()) kind = Kind::kGuarded;
+  if (!stream->created() && kind != Kind::kBorrowed) kind = Kind::kDeclared;
+
+  Graph draft = {{}, kind, std::make_shared<Pool>(), self_, {stream}};
+  PoolRef &pool = draft.pool;
+  pool->device = stream->device;
+  if (draft.declared()) {
+    pool = pools_.size() < kMostPools && OneIn(2) ? AddPool(*stream->device) : AnyPool();
     const auto shares = [&](const Stream &other) {
       return other.capture && other.capture->pool == pool;
     };
-    if (!pool || pool->device != stream.device || IsRouted(*pool)) return;
+    if (!pool || !Take(*pool) || pool->device != stream->device || IsRouted(*pool)) return;
     if (std::any_of(streams_.begin(), streams_.end(), shares)) return;
     Settle(*pool, true);
-    const weir_route route =
-        kind == Kind::kDeclared ? RouteOf(stream.handle) : ByPredicate(stream.handle);
-    if (!Succeeded(weir_capture_begin(pool->handle, &route))) return;
   }
-  REQUIRE(sim_capture_begin(stream.device->gpu, stream.handle, SIM_CAPTURE_GLOBAL));
+  TRACE("capture %p of cuda:%d, kind %d, into pool %p", stream->handle, stream->device->gpu,
+        static_cast<int>(kind), static_cast<void *>(pool.get()));
+  PayReaders(*stream);
   pool->graphs++;
   graphs_about_ = true;
-  stream.capture = &graphs_.emplace_back(Graph{kind, pool, {&stream}});
+  Graph &graph = graphs_.emplace_back(draft);
+  Take(graph);
+  stream->capture = &graph;
+  if (graph.declared()) {
+    const weir_route route =
+        kind == Kind::kDeclared ? RouteOf(HandleOf(*stream)) : ByPredicate(stream->handle);
+    if (!Succeeded(weir_capture_begin(pool->handle, &route))) {
+      stream->capture = nullptr;
+      return Forget(graph);
+    }
+  }
+  REQUIRE(sim_capture_begin(stream->device->gpu, stream->handle, SIM_CAPTURE_GLOBAL));
 
   // weir can spare only a capture that it has seen.
-  bool seen = true;
-  if (kind == Kind::kGuarded) {
-    seen = Succeeded(weir_stream_attach(stream.device->handle, stream.handle));
-    stream.attachments += seen;
-    if (!seen) stream.capture->kind = Kind::kBorrowed;
-  } else if (kind == Kind::kBorrowed) {
-    seen = Allocate(*stream.device, stream, nullptr);
+  if (kind == Kind::kGuarded && !Attach(*stream)) {
+    graph.kind = Kind::kBorrowed;
+    EndCapture(graph);
+  } else if (kind == Kind::kBorrowed && !Allocate(*stream->device, *stream, nullptr)) {
+    EndCapture(graph);
   }
-  if (!seen) EndCapture(*stream.capture);
 }
 
 void Program::EndCapture(Graph &graph) {
+  const auto take = [&](Stream *stream) { return Take(*stream); };
+  if (!Take(graph) || !Share(*graph.pool)) return;
+  if (!std::all_of(graph.streams.begin(), graph.streams.end(), take)) return;
   Stream &origin = *graph.streams[0];
   const int gpu = origin.device->gpu;
+  TRACE("end the capture of %p", origin.handle);
   for (Stream *fork : graph.streams) {
     if (fork != &origin) sim_stream_wait(gpu, origin.handle, fork->handle);
   }
@@ -166,31 +200,48 @@ void Program::EndCapture(Graph &graph) {
   if (spoiled) DropGraph(graph);
 }
 
+void Program::EndOwnCaptures() {
+  const auto is_own = [](const Graph &graph) {
+    return graph.thread == self_ && !graph.streams.empty();
+  };
+  while (std::any_of(graphs_.begin(), graphs_.end(), is_own)) {
+    RunAlone();
+    EndCapture(*std::find_if(graphs_.begin(), graphs_.end(), is_own));
+  }
+}
+
 void Program::Capture() {
   if (graphs_.empty()) return;
   Graph &graph = Any(graphs_);
   if (graph.streams.empty()) return;
-  Stream &stream = *Any(graph.streams);
   const size_t choice = Below(12);
-  if (choice == 0) return EndCapture(graph);
-  if (choice == 1) {
-    Stream &fork = Any(streams_);
-    if (!fork.created() || fork.device != stream.device || fork.capture || fork.route) return;
-    if (graph.kind == Kind::kBorrowed && fork.attached()) return;
-    if (graph.kind == Kind::kPredicate) return;
-    PayReaders(fork);
-    sim_stream_wait(stream.device->gpu, fork.handle, stream.handle);
-    fork.capture = &graph;
-    graph.streams.push_back(&fork);
-  } else if (choice < 6) {
+  if (choice < (style_.brief ? 4 : 1) && graph.thread == self_) {
+    if (!graph.declared()) RunAlone();
+    return EndCapture(graph);
+  }
+  Stream &stream = *Any(graph.streams);
+  if ((stream.thread && stream.thread != self_) || !Share(graph) || !Share(stream)) return;
+  if (choice == 4) {
+    Stream *fork = AnyStream();
+    if (!fork || !fork->created() || fork->device != stream.device) return;
+    if (graph.kind == Kind::kBorrowed && fork->attached()) return;
+    if (graph.kind == Kind::kPredicate || (!graph.declared() && !IsAlone())) return;
+    if (!TakeForCapture(*fork)) return;
+    TRACE("fork %p from %p", fork->handle, stream.handle);
+    PayReaders(*fork);
+    sim_stream_wait(stream.device->gpu, fork->handle, stream.handle);
+    fork->capture = &graph;
+    graph.streams.push_back(fork);
+  } else if (choice < 7) {
     if (blocks_.size() < most_blocks_) Allocate(*stream.device, stream, nullptr);
   } else {
     // The graph consumes one of its stream's blocks, which may be older than the capture.
-    const auto owns = [&](Use use) { return use.owner && use.stream == &stream; };
-    for (size_t i = blocks_.size(); i--;) {
-      if (std::none_of(blocks_[i].uses.begin(), blocks_[i].uses.end(), owns)) continue;
-      sim_use(stream.device->gpu, stream.handle, blocks_[i].pointer, blocks_[i].size);
-      return FreeAt(i);
+    const auto owns = [&](Use use) { return use.owner && use.covered && use.stream == &stream; };
+    for (Block &block : blocks_) {
+      if (std::none_of(block.uses.begin(), block.uses.end(), owns) || !Take(block)) continue;
+      TRACE("captured work on %p, on %p", static_cast<void *>(block.pointer), stream.handle);
+      sim_use(stream.device->gpu, stream.handle, block.pointer, block.size);
+      return Release(block);
     }
   }
 }
@@ -199,8 +250,9 @@ void Program::Capture() {
 void Program::Launch() {
   const Stream *stream = AnyStream();
   if (graphs_.empty() || !stream || stream->capture) return;
-  const Graph &graph = Any(graphs_);
-  if (!graph.executable || graph.pool->device != stream->device) return;
+  Graph &graph = Any(graphs_);
+  if (!graph.executable || graph.pool->device != stream->device || !Share(graph)) return;
+  TRACE("launch %p on %p", graph.executable, stream->handle);
   const int gpu = stream->device->gpu;
   sim_stream_wait(gpu, stream->handle, launches_);
   sim_graph_launch(gpu, stream->handle, graph.executable);
@@ -210,8 +262,13 @@ void Program::Launch() {
 }
 
 void Program::DropGraph(Graph &graph) {
+  TRACE("destroy graph %p", graph.executable);
   if (graph.executable) sim_graph_destroy(graph.executable);
   if (graph.pool->handle) REQUIRE(weir_capture_release(graph.pool->handle) == WEIR_OK);
+  Forget(graph);
+}
+
+void Program::Forget(Graph &graph) {
   graph.pool->graphs--;
   graphs_.remove_if([&](const Graph &other) { return &other == &graph; });
 }
@@ -219,5 +276,5 @@ void Program::DropGraph(Graph &graph) {
 void Program::DestroyGraph() {
   if (graphs_.empty()) return;
   Graph &graph = Any(graphs_);
-  if (graph.streams.empty()) DropGraph(graph);
+  if (graph.streams.empty() && Take(graph)) DropGraph(graph);
 }

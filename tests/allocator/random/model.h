@@ -4,11 +4,17 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
+#include <cstdlib>
 #include <map>
 
 #include "tests/allocator/simulated.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : Broken(__FILE__, __LINE__, #condition))
+
+// Tells what a program does, to explain a failure.
+#define TRACE(...) (kTraces ? (void)(fprintf(stderr, __VA_ARGS__), fputc('\n', stderr)) : (void)0)
+inline const bool kTraces = std::getenv("WEIR_RANDOM_TRACE");
 
 [[noreturn]] inline void Broken(const char *file, int line, const char *condition) {
   throw std::runtime_error(std::string(file) + ":" + std::to_string(line) + ": " + condition +
@@ -31,14 +37,15 @@ class Books {
     for (weir_stat *stat : All()) stat->allocated = stat->freed = 0;
   }
 
-  // A freed block may be active for a while, unless `settled`.
-  void Compare(const weir_stats &stats, bool settled) const {
+  // A freed block may be active for a while, unless `settled`. Peaks and sums depend on the order
+  // of the calls, which is known only if they were `serial`.
+  void Compare(const weir_stats &stats, bool settled, bool serial) const {
     for (const auto part : kParts) {
-      REQUIRE(Same(stats.allocation.*part, count_.*part));
-      REQUIRE(Same(stats.allocated_bytes.*part, bytes_.*part));
-      REQUIRE(Covers(stats.active.*part, count_.*part, settled));
-      REQUIRE(Covers(stats.active_bytes.*part, bytes_.*part, settled));
-      REQUIRE(Covers(stats.requested_bytes.*part, requested_.*part, settled));
+      REQUIRE(Same(stats.allocation.*part, count_.*part, serial));
+      REQUIRE(Same(stats.allocated_bytes.*part, bytes_.*part, serial));
+      REQUIRE(Covers(stats.active.*part, count_.*part, settled, serial));
+      REQUIRE(Covers(stats.active_bytes.*part, bytes_.*part, settled, serial));
+      REQUIRE(Covers(stats.requested_bytes.*part, requested_.*part, settled, serial));
       REQUIRE((stats.active_bytes.*part).current + (stats.inactive_split_bytes.*part).current <=
               (stats.reserved_bytes.*part).current);
     }
@@ -48,14 +55,15 @@ class Books {
   static constexpr weir_stat weir_stat_family::*kParts[] = {
       &weir_stat_family::all, &weir_stat_family::small_pool, &weir_stat_family::large_pool};
 
-  static bool Same(const weir_stat &a, const weir_stat &b) {
-    return a.current == b.current && a.peak == b.peak && a.allocated == b.allocated &&
-           a.freed == b.freed;
+  static bool Same(const weir_stat &a, const weir_stat &b, bool serial) {
+    return a.current == b.current &&
+           (!serial || (a.peak == b.peak && a.allocated == b.allocated && a.freed == b.freed));
   }
 
-  static bool Covers(const weir_stat &active, const weir_stat &held, bool settled) {
+  static bool Covers(const weir_stat &active, const weir_stat &held, bool settled, bool serial) {
     return (settled ? active.current == held.current : active.current >= held.current) &&
-           active.peak >= std::max(held.peak, active.current) && active.allocated == held.allocated;
+           active.peak >= active.current &&
+           (!serial || (active.peak >= held.peak && active.allocated == held.allocated));
   }
 
   static void Change(weir_stat_family &family, bool large, int64_t amount) {

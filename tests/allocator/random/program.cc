@@ -1,4 +1,4 @@
-// Setting up, choosing each step, checking, and the steps that concern a whole device.
+// Setting up, checking, and the steps that concern a whole device.
 #include "tests/allocator/random/program.h"
 
 std::string Program::ChooseOptions() {
@@ -11,10 +11,13 @@ std::string Program::ChooseOptions() {
          ",debug:" + (debug_ ? "true" : "false");
 }
 
-Program::Program(uint64_t seed, Totals &totals) : random_(seed), totals_(totals) {
+Program::Program(Choices &choices, const Style &style, Totals &totals)
+    : style_(style), totals_(totals) {
+  self_ = &threads_[0];
+  self_->choices = &choices;
   const int gpus = 1 + static_cast<int>(Below(3));
   capacity_ = (64 * kMiB) << 2 * Below(4);
-  largest_ = capacity_ >> (2 + Below(4));
+  largest_ = capacity_ >> (style.brief ? 1 + Below(3) : 2 + Below(4));
   most_blocks_ = size_t{16} << Below(4);
   all_streams_ = OneIn(3);
   faulty_ = OneIn(4);
@@ -32,8 +35,10 @@ Program::Program(uint64_t seed, Totals &totals) : random_(seed), totals_(totals)
   REQUIRE(weir_create(&options, &allocator_) == WEIR_OK);
   for (int gpu = 0; gpu < gpus; gpu++) AddDevice(WEIR_CUDA, gpu);
   AddDevice(WEIR_PINNED, 0);
-  AddDevice(WEIR_HOST, 0);
+  if (!style.brief) AddDevice(WEIR_HOST, 0);  // whose addresses would differ in a second run
   launches_ = sim_stream_create(0);
+  AddStream(*gpus_[0], sim_stream_create(0), false);
+  TRACE("%s", description_.c_str());
 }
 
 void Program::AddDevice(int type, int index) {
@@ -54,8 +59,10 @@ void Program::AddDevice(int type, int index) {
   device.gpu = index;
   device.readers = sim_stream_create(index);
   gpus_.push_back(&device);
-  streams_.push_back({&device, nullptr, false});
-  streams_.push_back({&device, kPerThread, true});
+  AddStream(device, nullptr, false);
+  for (size_t i = 0; i < style_.threads; i++) {
+    AddStream(device, kPerThread, true).thread = &threads_[i];
+  }
   weir_callbacks relieving = WEIR_CALLBACKS_INIT;
   relieving.user = this;
   relieving.on_pressure = [](void *self, weir_device *full, size_t) {
@@ -64,70 +71,13 @@ void Program::AddDevice(int type, int index) {
   if (OneIn(2)) REQUIRE(weir_callbacks_add(device.handle, &relieving) == WEIR_OK);
 }
 
-// Only an injected fault excuses a failure.
-bool Program::Succeeded(weir_status status) {
-  REQUIRE(status == WEIR_OK || sim_failures() > faults_before_);
-  return status == WEIR_OK;
-}
-
-void Program::Step() {
-  static constexpr struct {
-    size_t weight;
-    void (Program::*step)();
-  } kSteps[] = {
-      {2600, &Program::AllocateOnGpu},
-      {2700, &Program::Free},
-      {1300, &Program::Work},
-      {700, &Program::Record},
-      {700, &Program::Progress},
-      {500, &Program::Capture},
-      {300, &Program::AllocateInPool},
-      {200, &Program::AllocateOnHost},
-      {200, &Program::ReadUnrecorded},
-      {120, &Program::Attach},
-      {100, &Program::RetireAny},
-      {100, &Program::Launch},
-      {70, &Program::CreateStream},
-      {60, &Program::DestroyStream},
-      {60, &Program::InjectFault},
-      {50, &Program::Synchronize},
-      {40, &Program::Misuse},
-      {40, &Program::DestroyGraph},
-      {30, &Program::BeginCapture},
-      {25, &Program::ToggleRoute},
-      {20, &Program::Trim},
-      {20, &Program::CreatePool},
-      {15, &Program::DestroyPool},
-      {40, &Program::SaveAndRestore},
-      {10, &Program::ResetStats},
-      {8, &Program::ChangeCapacity},
-      {8, &Program::VisitFromThread},
-      {5, &Program::EnablePeer},
-      {4, &Program::Reconfigure},
-  };
-  static const size_t total = [] {
-    size_t sum = 0;
-    for (const auto &entry : kSteps) sum += entry.weight;
-    return sum;
-  }();
-  const auto *entry = kSteps;
-  for (size_t ticket = Below(total); ticket >= entry->weight; entry++) ticket -= entry->weight;
-
-  if (faulty_) faults_before_ = sim_failures();
-  (this->*entry->step)();
-  totals_.operations++;
-  REQUIRE(sim_violations() == 0);
-  REQUIRE(sim_context_depth() <= 1);
-  for (const Device &device : devices_) {
-    REQUIRE(weir_memory_allocated(device.handle) == device.books.allocated());
-  }
-}
+void Program::Check() { REQUIRE(weir_check(allocator_) == WEIR_OK); }
 
 void Program::CheckEverything() {
-  REQUIRE(weir_check(allocator_) == WEIR_OK);
+  Check();
   for (const Device &device : devices_) {
     const weir_stats stats = StatsOf(device.handle);
-    device.books.Compare(stats, false);
+    device.books.Compare(stats, false, style_.threads == 1);
     const uint64_t reserved = stats.reserved_bytes.all.current;
     if (device.gpu >= 0) REQUIRE(reserved == sim_count(device.gpu).physical_bytes);
     if (device.pinned) REQUIRE(reserved == sim_count(SIM_ALL_DEVICES).pinned_bytes);
@@ -135,13 +85,14 @@ void Program::CheckEverything() {
   for (const PoolRef &pool : pools_) {
     const weir_stats stats = StatsOf(pool->handle);
     // After a fault, a stream that forked from a capture may get a pool of the graph's own.
-    if (!sim_failures()) pool->books.Compare(stats, false);
+    if (!sim_failures()) pool->books.Compare(stats, false, style_.threads == 1);
     const size_t limit = pool->options.limit;
     REQUIRE(!limit || static_cast<size_t>(stats.reserved_bytes.all.peak) <= limit);
   }
 }
 
 void Program::CheckSnapshot() {
+  RunAlone();
   weir_snapshot *snapshot = nullptr;
   REQUIRE(weir_snapshot_take(allocator_, WEIR_SNAPSHOT_ALL, &snapshot) == WEIR_OK);
   size_t live = 0;
@@ -155,10 +106,14 @@ void Program::CheckSnapshot() {
 }
 
 void Program::Reconfigure() {
-  REQUIRE(weir_configure(allocator_, ChooseOptions().c_str()) == WEIR_OK);
+  RunAlone();
+  const std::string settings = ChooseOptions();
+  TRACE("configure %s", settings.c_str());
+  REQUIRE(weir_configure(allocator_, settings.c_str()) == WEIR_OK);
 }
 
 void Program::ChangeCapacity() {
+  RunAlone();
   Device &device = *Any(gpus_);
   if (OneIn(2)) {
     device.limit = OneIn(2) ? 0 : capacity_ / 4 + Below(capacity_);
@@ -176,22 +131,24 @@ void Program::EnablePeer() {
 }
 
 void Program::Trim() {
-  if (!pools_.empty() && OneIn(3)) {
-    Succeeded(weir_pool_trim(Any(pools_)->handle, Below(largest_)));
+  if (const PoolRef pool = OneIn(3) ? AnyPool() : nullptr) {
+    Succeeded(weir_pool_trim(pool->handle, Below(largest_)));
   } else if (OneIn(2)) {
     Succeeded(weir_trim(Any(devices_).handle, Below(capacity_)));
   } else {
     EmptyCache(Any(devices_));
   }
-  if (OneIn(4)) CheckSnapshot();
 }
 
 // With no graph about, nothing is pending afterwards, and only live blocks keep memory.
 void Program::EmptyCache(Device &device) {
+  TRACE("empty the cache of %s", weir_device_describe(device.handle)->label);
   graphs_about_ = !graphs_.empty() || sim_count(SIM_ALL_DEVICES).user_objects;
   if (!Succeeded(weir_empty_cache(device.handle)) || faulty_ || graphs_about_) return;
-  device.books.Compare(StatsOf(device.handle), true);
-  REQUIRE(device.books.allocated() || !weir_memory_reserved(device.handle));
+  const weir_stats stats = StatsOf(device.handle);
+  if (!IsUndisturbed()) return;
+  device.books.Compare(stats, true, style_.threads == 1);
+  REQUIRE(device.books.allocated() || !stats.reserved_bytes.all.current);
 }
 
 void Program::ResetStatsOf(Device &device, bool peaks) {
@@ -220,21 +177,22 @@ void Program::InjectFault() {
   const char *entry = OneOf({nullptr, nullptr, nullptr, "cuMemCreate", "cuMemMap", "cuMemSetAccess",
                              "cuMemUnmap", "cuMemRelease", "cuEventRecord", "cuEventQuery"});
   const size_t nth = 1 + Below(entry ? 3 : 200);
+  TRACE("call %zu to %s will fail", nth, entry ? entry : "the driver");
   sim_fail(entry, nth, OneIn(3) ? kCudaOutOfMemory : kCudaUnknown);
 }
 
 void Program::Finish() {
+  alone_ = self_;
+  self_->began_alone = true;
+  self_->step = ++steps_;
   sim_stop_failing();
-  totals_.faults += faults_before_ = sim_failures();
+  totals_.faults += self_->faults_before = sim_failures();
   faulty_ = false;
   CheckSnapshot();
-  while (!graphs_.empty()) {
-    Graph &graph = graphs_.front();
-    graph.streams.empty() ? DropGraph(graph) : EndCapture(graph);
-  }
+  while (!graphs_.empty()) DropGraph(graphs_.front());
   // Half of the programs leave their blocks and their queued work to weir_destroy.
   if (OneIn(2) || debug_) {
-    while (!blocks_.empty()) FreeAt(blocks_.size() - 1);
+    while (!blocks_.empty()) Release(blocks_.front());
     sim_finish_all();
     for (Device &device : devices_) EmptyCache(device);
   }

@@ -18,13 +18,15 @@ uint64_t Setting(const char *name, uint64_t otherwise) {
 
 // What went wrong, if anything.
 std::string RunProgram(uint64_t seed, uint64_t check_every, Totals &totals) {
-  Program program(seed, totals);
+  Choices choices(seed);
+  Program program(choices, Style(), totals);
   uint64_t step = 0;
   try {
     while (++step <= kStepsPerProgram) {
-      program.Step();
+      program.Step(0, choices);
       if (step % check_every == 0) program.CheckEverything();
     }
+    program.EndThread(0, choices);
     program.Finish();
   } catch (const std::runtime_error &error) {
     return "WEIR_RANDOM_SEED=" + std::to_string(seed) + ", step " + std::to_string(step) + ", " +

@@ -1,6 +1,10 @@
 // The steps that make, attach, retire, destroy and advance streams.
 #include "tests/allocator/random/program.h"
 
+Program::Stream &Program::AddStream(Device &device, void *handle, bool blocking) {
+  return streams_.emplace_back(Stream{{}, &device, handle, blocking});
+}
+
 // The default stream may not be used while a blocking stream is being captured.
 bool Program::IsBarred(const Stream &stream) const {
   return !stream.handle && !graphs_.empty() &&
@@ -9,13 +13,30 @@ bool Program::IsBarred(const Stream &stream) const {
          });
 }
 
+// Shared for the rest of the step, or null.
 Program::Stream *Program::AnyStream() {
-  Stream &stream = Any(streams_);
-  return IsBarred(stream) ? nullptr : &stream;
+  std::vector<Stream *> visible;
+  for (Stream &stream : streams_) {
+    if (!stream.thread || stream.thread == self_) visible.push_back(&stream);
+  }
+  Stream *stream = Any(visible);
+  return !IsBarred(*stream) && Share(*stream) ? stream : nullptr;
 }
 
-void *Program::HandleOf(const Stream &stream) {
+void *Program::HandleOf(Stream &stream) {
+  stream.passes++;
   return !stream.handle && OneIn(8) ? kLegacy : stream.handle;
+}
+
+// These two go before and after a call that gives a block to a stream. If it raced with a first
+// attach or a last retire, the program cannot tell which promise the block is under.
+Program::Use Program::BeginUse(Stream &stream) {
+  return {&stream, stream.era, stream.attached(), false, stream.attached() || !stream.changing};
+}
+
+Program::Use Program::EndUse(Use use) {
+  if (use.era != use.stream->era) use.attached = use.covered = false;
+  return use;
 }
 
 void Program::PayReaders(Stream &stream) {
@@ -25,54 +46,106 @@ void Program::PayReaders(Stream &stream) {
 }
 
 void Program::CreateStream() {
-  if (streams_.size() >= 5 * gpus_.size() + 2) return;
-  Device *device = Any(gpus_);
-  const bool blocking = OneIn(4);
-  void *handle = (blocking ? sim_stream_create_blocking : sim_stream_create)(device->gpu);
-  streams_.push_back({device, handle, blocking});
+  const auto created = [](const Stream &stream) { return stream.created(); };
+  const size_t count = std::count_if(streams_.begin(), streams_.end(), created);
+  if (count >= (style_.brief ? 1 : 3) * gpus_.size() + 2) return;
+  Device &device = *Any(gpus_);
+  const bool blocking = OneIn(4), from_weir = !blocking && OneIn(4);
+  void *handle = nullptr;
+  if (!from_weir) {
+    handle = (blocking ? sim_stream_create_blocking : sim_stream_create)(device.gpu);
+  } else if (!Succeeded(weir_stream_create(device.handle, &handle))) {
+    return;
+  }
+  TRACE("made stream %p on cuda:%d, blocking %d, by weir %d", handle, device.gpu, blocking,
+        from_weir);
+  Stream &stream = AddStream(device, handle, blocking);
+  stream.attachments = stream.from_weir = from_weir;
 }
 
-void Program::Attach() {
-  Stream &stream = Any(streams_);
-  if (stream.capture || stream.attachments == 2) return;
+bool Program::Attach(Stream &stream) {
+  TRACE("attach %p", stream.handle);
+  stream.era += stream.created() && !stream.attachments;
+  stream.changing += stream.created();
   const bool attached = Succeeded(weir_stream_attach(stream.device->handle, HandleOf(stream)));
+  stream.changing -= stream.created();
   stream.attachments += attached && stream.created();
+  return attached;
+}
+
+void Program::AttachAny() {
+  Stream *stream = AnyStream();
+  if (stream && !stream->capture && stream->attachments < 2) Attach(*stream);
 }
 
 void Program::Retire(Stream &stream) {
-  REQUIRE(weir_stream_retire(stream.device->handle, HandleOf(stream)) == WEIR_OK);
+  TRACE("retire %p", stream.handle);
   const bool was_attached = stream.attachments > 0;
-  if (!stream.created() || (was_attached && --stream.attachments)) return;
-  const auto ends = [&](Use use) { return use.stream == &stream && use.attached == was_attached; };
-  for (Block &block : blocks_) {
-    block.uses.erase(std::remove_if(block.uses.begin(), block.uses.end(), ends), block.uses.end());
+  const bool is_last = stream.created() && !(was_attached && --stream.attachments);
+  if (is_last) {
+    stream.era++;
+    const auto ends = [&](Use use) { return use.stream == &stream && use.attached == was_attached; };
+    for (Block &block : blocks_) {
+      block.uses.erase(std::remove_if(block.uses.begin(), block.uses.end(), ends),
+                       block.uses.end());
+    }
   }
+  void *handle = HandleOf(stream);
+  Held probe = stream;
+  const uint64_t let_go = is_last && was_attached && Take(probe) ? stream.passes : 0;
+  stream.changing += stream.created();
+  REQUIRE(weir_stream_retire(stream.device->handle, handle) == WEIR_OK);
+  stream.changing -= stream.created();
+  stream.let_go = let_go;
 }
 
+// With no attach of its own to undo, a retire might undo one that another thread is making.
 void Program::RetireAny() {
-  Stream &stream = Any(streams_);
-  if (!stream.capture && (stream.attachments || OneIn(4))) Retire(stream);
+  Stream *stream = AnyStream();
+  if (!stream || stream->capture) return;
+  if (stream->attachments || (OneIn(4) && Take(*stream))) Retire(*stream);
+}
+
+void Program::Disown(const Stream &stream) {
+  const auto is_it = [&](Use use) { return use.stream == &stream; };
+  for (Block &block : blocks_) {
+    if (block.owner == &stream) block.owner = nullptr;
+    block.uses.erase(std::remove_if(block.uses.begin(), block.uses.end(), is_it), block.uses.end());
+  }
 }
 
 // The next stream to be made gets the same handle.
 void Program::DestroyStream() {
-  Stream &stream = Any(streams_);
-  if (!stream.created() || stream.capture || stream.route) return;
-  while (stream.attachments) Retire(stream);
-  if (OneIn(2)) Retire(stream);
-  for (size_t i = blocks_.size(); i--;) {
-    Block &block = blocks_[i];
-    if (block.owner == &stream) block.owner = nullptr;
-    const auto is_it = [&](Use use) { return use.stream == &stream; };
-    if (std::any_of(block.uses.begin(), block.uses.end(), is_it)) FreeAt(i);
+  Stream *stream = AnyStream();
+  if (!stream || !stream->created() || stream->capture || stream->route || !Take(*stream)) return;
+  if (stream->from_weir && !faulty_) {
+    TRACE("weir_stream_destroy %p", stream->handle);
+    Disown(*stream);
+    REQUIRE(weir_stream_destroy(stream->device->handle, stream->handle) == WEIR_OK);
+  } else {
+    while (stream->attachments) Retire(*stream);
+    if (OneIn(2)) Retire(*stream);
+    const auto needs_it = [&](const Block &block) {
+      return std::any_of(block.uses.begin(), block.uses.end(),
+                         [&](Use use) { return use.stream == stream; });
+    };
+    while (stream->let_go != stream->passes) {
+      const auto block = std::find_if(blocks_.begin(), blocks_.end(), needs_it);
+      if (block == blocks_.end()) break;
+      if (!Take(*block)) return;
+      Release(*block);
+    }
+    TRACE("destroy %p", stream->handle);
+    Disown(*stream);
+    sim_stream_destroy(stream->handle);
   }
-  sim_stream_destroy(stream.handle);
-  streams_.remove_if([&](const Stream &other) { return &other == &stream; });
+  streams_.remove_if([&](const Stream &other) { return &other == stream; });
 }
 
 void Program::Progress() {
-  const Stream &stream = Any(streams_);
-  sim_finish_some(stream.device->gpu, stream.handle, OneIn(4) ? SIZE_MAX : 1 + Below(8));
+  const Stream *stream = AnyStream();
+  if (!stream) return;
+  sim_finish_some(stream->device->gpu, stream->handle, OneIn(4) ? SIZE_MAX : 1 + Below(8));
 }
 
 void Program::Synchronize() {
