@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "traces" / "fixtures"
 HEADER = "op,id,bytes,stream,device,tag\n"
 MIB = 1 << 20
 

@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "tests/cli/files.h"
 #include "tests/opencl/aliased_memory.h"
 #include "tests/opencl/fixture.h"
+#include "tests/traces/files.h"
 
 extern "C" {
-#include "cli/replay.h"
+#include "cli/replay/player.h"
 #include "cli/selftest/selftest.h"
 
 decltype(weir_record_stream) __real_weir_record_stream;
