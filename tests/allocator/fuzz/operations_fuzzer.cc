@@ -1,15 +1,10 @@
 // Runs the random test's program on several threads, with a fuzzer's bytes for its choices.
-//
-// An input is a header, which chooses the threads, the schedule, the machine and the options, and
-// then operations. The first byte of each names its thread, the second its kind, and the rest make
-// its choices. Each thread runs its own in order.
 #include "tests/allocator/fuzz/hooks.h"
+#include "tests/allocator/fuzz/input.h"
 #include "tests/allocator/fuzz/scheduler.h"
 #include "tests/allocator/random/program.h"
 
 namespace {
-
-constexpr size_t kHeaderBytes = 32, kOperationBytes = 8;
 
 // An exception would hide the input from libFuzzer.
 void AbortOnFailure(const std::function<void()> &body) {

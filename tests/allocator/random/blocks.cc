@@ -137,7 +137,7 @@ void Program::Release(Block &block, Stream *last_user) {
     weir_device *device = last_user->device->handle;
     REQUIRE(weir_free_on_stream(device, block.pointer, HandleOf(*last_user)) == WEIR_OK);
   } else {
-    while (!Succeeded(weir_free(allocator_, block.pointer))) self_->faults_before = sim_failures();
+    REQUIRE(weir_free(allocator_, block.pointer) == WEIR_OK);
   }
   blocks_.remove_if([&](const Block &other) { return &other == &block; });
 }

@@ -101,7 +101,9 @@ void Program::RunAlone() {
   self_->step = 0;
   style_.wait_until([&] { return !alone_; });
   alone_ = self_;
-  style_.wait_until([&] { return IsAlone(); });
+  style_.wait_until([&] {
+    return std::none_of(threads_.begin(), threads_.end(), [](const Thread &t) { return t.step; });
+  });
   self_->step = ++steps_;
   self_->began_alone = true;
 }
