@@ -193,7 +193,10 @@ void Program::EndCapture(Graph &graph) {
   if (spoiled) sim_capture_spoil(gpu, origin.handle);
   graph.executable = sim_capture_end(gpu, origin.handle);
   REQUIRE(spoiled || graph.executable);
-  for (Stream *stream : graph.streams) stream->capture = nullptr;
+  for (Stream *stream : graph.streams) {
+    stream->capture = nullptr;
+    if (stream->created()) stream->thread = nullptr;
+  }
   graph.streams.clear();
   if (graph.pool->handle) REQUIRE(weir_capture_end(graph.pool->handle) == WEIR_OK);
   if (graph.kind == Kind::kGuarded && !retires_inside) Retire(origin);
@@ -231,6 +234,7 @@ void Program::Capture() {
     PayReaders(*fork);
     sim_stream_wait(stream.device->gpu, fork->handle, stream.handle);
     fork->capture = &graph;
+    fork->thread = stream.thread;  // no other can tell that it forked from a per-thread stream
     graph.streams.push_back(fork);
   } else if (choice < 7) {
     if (blocks_.size() < most_blocks_) Allocate(*stream.device, stream, nullptr);

@@ -84,7 +84,7 @@ class Program {
     Device *device;
     void *handle;
     bool blocking;
-    const Thread *thread = nullptr;  // whose per-thread stream it is
+    const Thread *thread = nullptr;  // if only one may use it
     bool from_weir = false;
     int attachments = 0;  // attaches that have returned, less retires that have begun
     int changing = 0;     // attaches and retires that are under way
