@@ -18,7 +18,8 @@ uintptr_t next_address = kFirstAddress;
 
 void InstallHooks() {
   next_address = kFirstAddress;
-  sim_set_hook([](const char *entry, void *) { scheduler::MaySwitch(entry); }, nullptr);
+  // Driver calls are many, and most are made under a lock that the next thread would only wait for.
+  sim_set_hook([](const char *entry, void *) { scheduler::MaySwitch(entry, 16); }, nullptr);
 }
 
 extern "C" {

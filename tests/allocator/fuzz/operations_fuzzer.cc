@@ -6,6 +6,9 @@
 
 namespace {
 
+// One thread alone has its peaks and sums checked too.
+constexpr size_t kThreads[] = {1, 2, 2, 2, 3, 3, 4, kMostThreads};
+
 // An exception would hide the input from libFuzzer.
 void AbortOnFailure(const std::function<void()> &body) {
   try {
@@ -18,8 +21,8 @@ void AbortOnFailure(const std::function<void()> &body) {
 
 void RunInput(std::string_view input) {
   Choices header(input.substr(0, kHeaderBytes));
-  const Style style = {true, 1 + header.Below(kMostThreads), scheduler::WaitUntil};
-  const size_t rarity = size_t{4} << header.Below(5);
+  const Style style = {true, kThreads[header.Below(std::size(kThreads))], scheduler::WaitUntil};
+  const size_t rarity = size_t{2} << header.Below(4);
   const uint64_t schedule = header.Below(256);
   Totals totals = {};
   Program program(header, style, totals);

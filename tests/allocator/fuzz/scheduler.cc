@@ -87,8 +87,8 @@ void Run(size_t count, size_t rarity, const std::function<void(size_t)> &body) {
 
 void Reseed(Choices choices) { self->choices = choices; }
 
-void MaySwitch(const char *place) {
-  if (self && self->choices.Below(one_in) == 0) Switch(place);
+void MaySwitch(const char *place, size_t times_rarer) {
+  if (self && self->choices.Below(one_in * times_rarer) == 0) Switch(place);
 }
 
 void WaitUntil(const std::function<bool()> &condition) {

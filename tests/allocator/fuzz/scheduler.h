@@ -17,7 +17,7 @@ void Run(size_t count, size_t rarity, const std::function<void(size_t thread)> &
 // Decides this thread's switches from now on, so that they do not depend on earlier ones.
 void Reseed(Choices choices);
 
-void MaySwitch(const char *place);
+void MaySwitch(const char *place, size_t times_rarer = 1);
 void WaitUntil(const std::function<bool()> &condition);
 
 // As a futex: only a wake ends the sleep, so a lost one shows as a deadlock.

@@ -12,7 +12,9 @@ Program::Block *Program::AnyBlock() {
 
 size_t Program::ChooseSize(const Device &device) {
   const size_t largest = device.gpu < 0 ? 3 * kMiB : largest_;
-  switch (Below(8)) {
+  switch (Below(10)) {
+    case 8:
+    case 9: return device.last_freed;  // which is the likeliest to get memory that is still in use
     case 0: return 1 + Below(4 * kKiB);
     case 1:
     case 2: return 1 + Below(kMiB);
@@ -130,6 +132,7 @@ void Program::AllocateInPool() {
 void Program::Release(Block &block, Stream *last_user) {
   TRACE("free %p", static_cast<void *>(block.pointer));
   if (block.device->gpu >= 0 || block.device->pinned) sim_disclaim(block.pointer, block.size);
+  block.device->last_freed = block.requested;
   addresses_.Remove(block.pointer);
   block.device->books.Remove(block.large, block.size, block.requested);
   if (block.pool) block.pool->books.Remove(block.large, block.size, block.requested);
@@ -229,11 +232,13 @@ void Program::RunGuarded() {
   Stream *stream = AnyStream();
   if (!stream || stream->capture || !Attach(*stream)) return;
   Device &pinned = *std::next(devices_.begin(), gpus_.size());
-  for (size_t turns = Below(3); turns--;) {
-    Block *block = Allocate(OneIn(2) ? pinned : *stream->device, *stream, nullptr);
+  for (size_t turns = Below(4); turns--;) {
+    Device &device = OneIn(2) ? pinned : *stream->device;
+    Block *block = Allocate(device, *stream, nullptr);
     if (!block) continue;
     WorkOn(*block);
     Release(*block);
+    if (OneIn(2)) EmptyCache(device);  // before a later event hides that one was missed
   }
   if (stream->attachments) Retire(*stream);  // unless another thread has
 }

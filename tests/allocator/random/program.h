@@ -63,7 +63,7 @@ class Program {
     weir_device *handle = nullptr;
     int gpu = -1;  // -1 for host memory
     bool pinned = false;
-    size_t limit = 0;
+    size_t limit = 0, last_freed = 1;
     uint64_t peers = 0;
     int64_t mapped = 0;       // by the callbacks' account
     void *readers = nullptr;  // a stream that follows all unrecorded reads

@@ -19,7 +19,9 @@ Program::Stream *Program::AnyStream() {
   for (Stream &stream : streams_) {
     if (!stream.thread || stream.thread == self_) visible.push_back(&stream);
   }
-  Stream *stream = Any(visible);
+  // Threads race only if they meet, so a brief program keeps coming back to its newest stream.
+  const auto newest = std::find_if(visible.rbegin(), visible.rend(), std::mem_fn(&Stream::created));
+  Stream *stream = style_.brief && newest != visible.rend() && OneIn(2) ? *newest : Any(visible);
   return !IsBarred(*stream) && Share(*stream) ? stream : nullptr;
 }
 
