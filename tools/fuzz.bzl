@@ -3,7 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load(":defs.bzl", "CXX_OPTIONS", "C_OPTIONS")
 
-def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None, linkopts = []):
+def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None, flags = [], linkopts = []):
     """A fuzzer that .ci/suites/fuzz runs. Ordinary builds compile it, but do not link it.
 
     Args:
@@ -12,6 +12,7 @@ def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None, linkopts = []):
       deps: what it tests.
       seeds: files to start from.
       dictionary: a file of words, in libFuzzer's format.
+      flags: for libFuzzer, in every run.
       linkopts: for the program.
     """
     cc_library(
@@ -23,7 +24,7 @@ def fuzzer(name, srcs, deps = [], seeds = [], dictionary = None, linkopts = []):
         deps = deps,
         alwayslink = True,
     )
-    args = ["-dict=$(rootpath %s)" % dictionary] if dictionary else []
+    args = flags + (["-dict=$(rootpath %s)" % dictionary] if dictionary else [])
     if seeds:
         args.append("-seed_inputs=" + ",".join(["$(rootpath %s)" % seed for seed in seeds]))
     cc_binary(
