@@ -72,7 +72,8 @@ void Run(size_t count, size_t rarity, const std::function<void(size_t)> &body) {
   self = &threads.front();
   body(0);
   WaitUntil([] {
-    return std::all_of(++threads.begin(), threads.end(), [](const Thread &other) { return other.done; });
+    return std::all_of(++threads.begin(), threads.end(),
+                       [](const Thread &other) { return other.done; });
   });
   self = nullptr;
 

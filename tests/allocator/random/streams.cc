@@ -86,7 +86,9 @@ void Program::Retire(Stream &stream) {
   const bool is_last = stream.created() && !(was_attached && --stream.attachments);
   if (is_last) {
     stream.era++;
-    const auto ends = [&](Use use) { return use.stream == &stream && use.attached == was_attached; };
+    const auto ends = [&](Use use) {
+      return use.stream == &stream && use.attached == was_attached;
+    };
     for (Block &block : blocks_) {
       block.uses.erase(std::remove_if(block.uses.begin(), block.uses.end(), ends),
                        block.uses.end());
