@@ -27,8 +27,6 @@ void RunInput(std::string_view input) {
   Totals totals = {};
   Program program(header, style, totals);
   InstallHooks();
-  weir_set_log_callback([](void *, weir_log_level, const char *line) { TRACE("%s", line); },
-                        nullptr);
 
   scheduler::Run(style.threads, rarity, [&](size_t thread) {
     AbortOnFailure([&] {

@@ -31,6 +31,8 @@ Program::Program(Choices &choices, const Style &style, Totals &totals)
   if (has_virtual && OneIn(8)) settings += ",backing:virtual,rdma:false";
   description_ = "driver " + driver + "; options " + settings;
 
+  weir_set_log_callback([](void *, weir_log_level, const char *line) { TRACE("%s", line); },
+                        nullptr);
   const weir_options options = Simulate(driver, settings);
   REQUIRE(weir_create(&options, &allocator_) == WEIR_OK);
   for (int gpu = 0; gpu < gpus; gpu++) AddDevice(WEIR_CUDA, gpu);
