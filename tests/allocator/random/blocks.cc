@@ -140,7 +140,9 @@ void Program::Release(Block &block, Stream *last_user) {
     weir_device *device = last_user->device->handle;
     REQUIRE(weir_free_on_stream(device, block.pointer, HandleOf(*last_user)) == WEIR_OK);
   } else {
+    const uint64_t faults = sim_failures();
     REQUIRE(weir_free(allocator_, block.pointer) == WEIR_OK);
+    block.device->stranded |= graphs_about_ && sim_failures() > faults;
   }
   blocks_.remove_if([&](const Block &other) { return &other == &block; });
 }

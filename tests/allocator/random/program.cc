@@ -148,7 +148,7 @@ void Program::EmptyCache(Device &device) {
   graphs_about_ = !graphs_.empty() || sim_count(SIM_ALL_DEVICES).user_objects;
   if (!Succeeded(weir_empty_cache(device.handle)) || faulty_ || graphs_about_) return;
   const weir_stats stats = StatsOf(device.handle);
-  if (!IsUndisturbed()) return;
+  if (!IsUndisturbed() || device.stranded) return;
   device.books.Compare(stats, true, style_.threads == 1);
   REQUIRE(device.books.allocated() || !stats.reserved_bytes.all.current);
 }

@@ -64,6 +64,7 @@ class Program {
     int gpu = -1;  // -1 for host memory
     bool pinned = false;
     size_t limit = 0, last_freed = 1;
+    bool stranded = false;  // a free in a capture met a fault, so its block may be pending for good
     uint64_t peers = 0;
     int64_t mapped = 0;       // by the callbacks' account
     void *readers = nullptr;  // a stream that follows all unrecorded reads
