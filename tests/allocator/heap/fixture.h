@@ -32,14 +32,17 @@ constexpr size_t kCell = MIB / 2, kCellsPerGranule = 4, kGranule = kCellsPerGran
 class Heap : public testing::Test {
  protected:
   // Starts over.
-  void Lay(const std::string &drawing, bool plain = false, size_kind_t kind = KIND_LARGE) {
+  void Lay(const std::string &drawing, bool plain = false, size_class_t size_class = CLASS_LARGE) {
     TearDown();
     heap = {};
-    arena = {};
+    std::fill_n(arenas, CLASS_COUNT, arena_t{});
     heap.geometry.capacity = heap.geometry.largest_allocation = 80 * GIB;
     heap.geometry.granularity = kGranule;
+    heap.geometry.largest_medium = LARGEST_MEDIUM_BLOCK;
     ASSERT_TRUE(block_table_init(&heap.blocks) && block_table_reserve(&heap.blocks, 500));
-    arena_init(&arena, &heap, kind);
+    arenas_init(arenas, &heap);
+    arena.size_class = size_class;
+    if (size_class == CLASS_SMALL) arena.shared.kind = KIND_SMALL;
     for (free_list_t *list : {&own, &theirs}) {
       *list = arena.shared;
       list->owner = reinterpret_cast<struct stream *>(list);
@@ -123,9 +126,9 @@ class Heap : public testing::Test {
     return drawing;
   }
 
-  request_t Request(size_t cells, size_t alignment = UNIT) {
+  request_t Request(size_t cells, size_t alignment = UNIT, bool exhaustive = false) {
     const size_t size = cells * kCell;
-    return {&arena, &own, size, size, alignment, size + alignment - UNIT};
+    return {&arena, &own, size, size, alignment, size + alignment - UNIT, exhaustive};
   }
 
   static uintptr_t Address(size_t cell) { return kBase + cell * kCell; }
@@ -143,7 +146,8 @@ class Heap : public testing::Test {
   }
 
   heap_t heap = {};
-  arena_t arena = {};
+  arena_t arenas[CLASS_COUNT] = {};
+  arena_t &arena = arenas[CLASS_LARGE];  // of whatever class; its sibling stays empty
   free_list_t own = {}, theirs = {};
 
  private:

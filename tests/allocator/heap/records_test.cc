@@ -59,6 +59,8 @@ TEST_F(Bins, AgreeWithASortedSet) {
     size_t count = 0;
     for (block_t *each = bins_from(&bins, 0); each; each = bins_next(&bins, each)) count++;
     ASSERT_EQ(count, model.size());
+    for (block_t *each = bins_last(&bins); each; each = bins_previous(&bins, each)) count--;
+    ASSERT_EQ(count, 0U);
   }
 }
 
@@ -127,8 +129,8 @@ TEST_F(FreeLists, AFreedBlockMergesWithItsOwnListAndAbsorbsSharedNeighbours) {
 
 TEST_F(FreeLists, SmallBlocksAndDwarfsAbsorbOnlyInPlainSegments) {
   for (const bool plain : {false, true}) {
-    for (const auto &[kind, cells] : {std::pair(KIND_SMALL, 1), {KIND_LARGE, 1000}}) {
-      Lay("x " + std::string(cells, 's'), plain, kind);
+    for (const auto &[size_class, cells] : {std::pair(CLASS_SMALL, 1), {CLASS_LARGE, 3}}) {
+      Lay("x " + std::string(cells, 's'), plain, size_class);
       free_list_put(&own, At(0), 1);
       EXPECT_EQ(block_fills_segment(At(0)), plain) << cells;
     }

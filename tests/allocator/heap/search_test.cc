@@ -31,6 +31,15 @@ TEST_F(Fit, ClaimsAnAlignedUsableBlockWheneverThereIsOne) {
   EXPECT_GT(claims, 500);
 }
 
+TEST_F(Fit, OnlyAnExhaustiveSearchLooksAtEveryBlock) {
+  std::string drawing;
+  for (int i = 0; i < 2 * SEARCH_LOOKS; i++) drawing += "ooo x sss x ";
+  Lay(drawing + "oo ss");
+  const request_t quick = Request(4), exhaustive = Request(4, UNIT, true);
+  EXPECT_EQ(fit_claim(&quick), nullptr);
+  EXPECT_NE(fit_claim(&exhaustive), nullptr);
+}
+
 TEST_F(Fit, TakesAWholeSegmentOfAnUnsplitArena) {
   Lay("ssss", true);
   arena.unsplit = true;
@@ -45,12 +54,13 @@ TEST_F(Runs, AreMeasuredAgainstTheEdgesOfChunks) {
   Lay("xxx ooo sssssssss t x oo x tttt");
   Back({4, 4, 4, 4, 4, 4});
   const request_t request = Request(8);
+  run_search_t search = {};
   run_t run = {};
-  ASSERT_TRUE(run_next(&request, &run));
+  ASSERT_TRUE(run_next(&request, &search, &run));
   EXPECT_EQ(run.first, At(3));
   EXPECT_EQ(std::tuple(run.index, run.count), std::tuple(1U, 2U));
   EXPECT_EQ(std::tuple(run.head, run.whole, run.tail), std::tuple(kCell, 8 * kCell, 3 * kCell));
-  EXPECT_FALSE(run_next(&request, &run)) << "the other lies in the midst of a chunk";
+  EXPECT_FALSE(run_next(&request, &search, &run)) << "the other lies in the midst of a chunk";
 }
 
 TEST_F(Runs, ChosenChunksHoldTheFreeBytesInARowAndSufficeIfWholeOnesDo) {
@@ -108,7 +118,7 @@ TEST_F(Placement, APlanCompletesTheBlockWithUnmappedGranulesAndKeepsWithinRoomIf
       drawing += RandomDrawing(kCellsPerGranule * (1 + Below(2)));
       drawing += std::string(kCellsPerGranule * (1 + Below(1 << Below(12))), 'u') + " ";
     }
-    Lay(drawing);
+    Lay(drawing, false, static_cast<size_class_t>(Below(CLASS_COUNT)));
     std::string cells = Cells(drawing);
     const size_t count = 1 + Below(1 << Below(14)), step = size_t{1} << Below(3) * 2;
     if (HasRow(cells, "os", count, step)) continue;
