@@ -3,6 +3,12 @@
 #include "cli/selftest/rig.h"
 #include "weir/device.h"
 
+static weir_stats stats_of(rig *r) {
+  weir_stats stats = WEIR_STATS_INIT;
+  WEIR(r, weir_memory_stats(r->device, &stats));
+  return stats;
+}
+
 /* ---- Reuse ---- */
 
 static void reuse_on_one_stream(rig *r) {
@@ -15,15 +21,16 @@ static void reuse_on_one_stream(rig *r) {
 }
 
 /* Frees `old`, which the held first stream has yet to read, and has the second stream write new
- * blocks. Once the first is done, the second must get that memory. */
+ * blocks. Once the first is done, the second must get that memory if the device is full. */
 static void tempt_second_stream(rig *r, void *old) {
   rig_free_after_reading(r, r->first, old, BLOCK, 0x21, "a freed block that was still being read");
   void *early = rig_painted(r, r->second, BLOCK, 0x22);
   WEIR(r, weir_stream_synchronize(r->device, r->second));
   r->inconclusive = rig_settle(r);
-  size_t reserved = weir_memory_reserved(r->device);
+  if (early != old) WEIR(r, weir_set_memory_limit(r->device, weir_memory_reserved(r->device)));
+  int64_t growths = stats_of(r).num_device_alloc;
   void *late = rig_painted(r, r->second, BLOCK, 0x23);
-  if (early != old && weir_memory_reserved(r->device) > reserved)
+  if (early != old && stats_of(r).num_device_alloc > growths)
     rig_fail(r, "finished memory was not reused");
   rig_free_after_reading(r, r->second, early, BLOCK, 0x22,
                          "the block taken while a stream was busy");
@@ -69,9 +76,7 @@ static weir_stats fill_from_holes(rig *r, void *taker) {
   for (size_t i = 1; i < COUNT(blocks); i += 2) {
     rig_free_after_reading(r, r->first, blocks[i], BLOCK, 0x50 + i, "a block beside moved chunks");
   }
-  weir_stats stats = WEIR_STATS_INIT;
-  WEIR(r, weir_memory_stats(r->device, &stats));
-  return stats;
+  return stats_of(r);
 }
 
 static void move_under_queued_work(rig *r) {

@@ -8,7 +8,7 @@
 
 #include "weir/device.h"
 
-#define WITNESS_SIZE (12 * BLOCK)
+#define WITNESS_SIZE (11 * BLOCK)
 #define GATE_NANOSECONDS 500000000L
 
 void rig_fail(rig *r, const char *format, ...) {

@@ -14,7 +14,8 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define MIB(count) ((size_t)(count) << 20)
-#define BLOCK MIB(8)
+/* The least that gets a chunk to itself, so that no spare bytes serve the next request. */
+#define BLOCK MIB(10)
 
 /* A comparison that is queued. */
 typedef struct rig_expectation {

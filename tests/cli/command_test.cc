@@ -366,7 +366,10 @@ TEST(Fit, CountsManyGraphsThoughLittleIsLive) {
   for (int pool = 1; pool <= 40; pool++) {
     rows += Replace("hold,,,$\nalloc,1,1073741824,$\nfree,1\n", "$", std::to_string(pool));
   }
-  EXPECT_EQ(Json("fit " + WriteTemp("pools.csv", rows)).Number("capacity"), 40LL << 30);
+  // A held pool cannot give back what its last chunk has over.
+  const auto capacity = Json("fit " + WriteTemp("pools.csv", rows)).Number("capacity");
+  EXPECT_GE(capacity, 40LL << 30);
+  EXPECT_LE(capacity, (40LL << 30) + (64 << 20));
 }
 
 TEST(Fit, SaysWhyNothingFits) {

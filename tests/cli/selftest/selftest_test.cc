@@ -138,10 +138,16 @@ CUresult MapWithoutAliasing(CUdeviceptr address, size_t size, size_t offset,
   return Real<PFN_cuMemMap_v10020>("cuMemMap", 10020)(address, size, offset, chunk, flags);
 }
 
+CUresult ContextUnlessCapturing(CUstream stream, CUcontext *out) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  Real<PFN_cuStreamIsCapturing_v10000>("cuStreamIsCapturing", 10000)(stream, &status);
+  if (status != CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_NOT_PERMITTED;
+  return Real<PFN_cuStreamGetCtx_v9020>("cuStreamGetCtx", 9020)(stream, out);
+}
+
 TEST_F(Selftest, CatchesTwoAddressesThatDisagreeAndARuleThatDoesNotHold) {
   Replace("cuMemMap", MapWithoutAliasing);
-  Replace(
-      "cuStreamGetCtx", +[](CUstream, CUcontext *) { return CUDA_ERROR_NOT_PERMITTED; });
+  Replace("cuStreamGetCtx", ContextUnlessCapturing);
   EXPECT_FALSE(Run());
   EXPECT_PRED2(Holds, report,
                "FAILED  one chunk at two addresses: the chunk at its second address");
