@@ -110,13 +110,16 @@ TEST_F(Blocks, AnOlderProgramsOptionsAreNotReadPastTheirEnd) {
 }
 
 TEST_F(Blocks, FreeNeighboursMergeAndSplitWithNoDriverCall) {
-  Free(Alloc(64 * kMiB));
-  const uint64_t calls = Driver().calls;
-  std::vector<Block> parts(8);
-  for (Block &part : parts) part = Alloc(8 * kMiB);
-  for (const int i : {1, 3, 5, 7, 0, 4, 2, 6}) Free(parts[i]);
-  Alloc(64 * kMiB);
-  EXPECT_EQ(Driver().calls, calls);
+  for (const size_t size : {128 * kKiB, 2 * kMiB, 32 * kMiB}) {
+    Start("");
+    Free(Alloc(8 * size));
+    const uint64_t calls = Driver().calls;
+    std::vector<Block> parts(8);
+    for (Block &part : parts) part = Alloc(size);
+    for (const int i : {1, 3, 5, 7, 0, 4, 2, 6}) Free(parts[i]);
+    Alloc(8 * size);
+    EXPECT_EQ(Driver().calls, calls) << size;
+  }
 }
 
 TEST_F(Blocks, AnExactFitIsFoundBeforeALargerHole) {

@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr size_t kSize = 64 * kMiB;
+constexpr size_t kSize = 60 * kMiB;  // a whole number of chunks
 
 // How weir comes to know of a capture.
 enum Manner { kDeclaredAttached, kDeclaredBorrowed, kDeclaredPerThread, kGuarded, kBorrowed };
@@ -365,7 +365,7 @@ TEST_F(Capture, ABlockFreedInOneThatCannotBeWatchedStaysPendingForGood) {
     OK(weir_empty_cache(gpu));
     Replay(graph);
     Drop(graph);
-    FAILS(Ask(kGiB - kSize / 2, stream), OUT_OF_MEMORY, "64.00 pending");
+    FAILS(Ask(kGiB - kSize / 2, stream), OUT_OF_MEMORY, "60.00 pending");
     EXPECT_FALSE(Alloc(kSize, stream).Overlaps(input));
   }
 }

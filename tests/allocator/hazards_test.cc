@@ -8,6 +8,7 @@ namespace {
 using Hazards = Weir;
 
 TEST_F(Hazards, AnAliasThatBeginsAndEndsWithOneChunkNeverServesItsBytesTwice) {
+  Start("capacity:32M");  // where each chunk is a granule
   const size_t quarter = kMiB / 4;
   const Block before = Alloc(17 * quarter), middle = Alloc(5 * quarter),
               after = Alloc(18 * quarter);
@@ -43,6 +44,7 @@ TEST_F(Hazards, RestoringOverPartOfAPendingBlockWaitsForItsUses) {
 }
 
 TEST_F(Hazards, ARestoreThatCouldNotWaitFreesNothing) {
+  Start("capacity:32M");  // where a block fills its chunk
   weir_pool *pool = Pool();
   void *owner = Attached(), *eventless = Attached(), *captured = Borrowed();
   const Block first = Alloc(pool, 2 * kMiB, owner);
@@ -66,11 +68,11 @@ TEST_F(Hazards, ARestoreWhoseAliasHasGoneFreesNothing) {
   weir_pool *pool = Pool();
   const auto stitch = [&](int hole) {
     std::array<Block, 4> blocks;
-    for (Block &block : blocks) block = Alloc(pool, 4 * kMiB);
+    for (Block &block : blocks) block = Alloc(pool, 40 * kMiB);
     Free(blocks[hole]);
     Free(blocks[hole + 2]);
     const int64_t moves = Stats().num_moves;
-    const std::array live = {blocks[1 - hole], blocks[3 - hole], Alloc(pool, 8 * kMiB)};
+    const std::array live = {blocks[1 - hole], blocks[3 - hole], Alloc(pool, 80 * kMiB)};
     EXPECT_GT(Stats().num_moves, moves);
     return live;
   };

@@ -77,7 +77,7 @@ TEST_F(Packing, AMovedChunkStaysWithItsStreamUntilTheOldWorkIsFinished) {
   Perforate(stream);
   const Block moved = Alloc(321 * kMiB, stream);
   ASSERT_GT(Stats().num_moves, 0);
-  for (int other = 0; other < 8; other++) Alloc(16 * kMiB, Attached());
+  for (int other = 0; other < 8; other++) Alloc(24 * kMiB, Attached());
   Free(moved);
   OK(weir_empty_cache(gpu));
   EXPECT_EQ(Driver().mappings, Driver().handles);
@@ -91,7 +91,7 @@ TEST_F(Packing, ChunksAlsoMoveWhenWorkFinishesAWhileLater) {
     for (size_t round = 0; round < 16; round++) {
       void *stream = streams[round % 2];
       const Block temporary = Alloc((256 + 16 * round) * kMiB, stream);
-      Alloc(8 * kMiB, stream);
+      Alloc(24 * kMiB, stream);
       Free(temporary);
       for (int kernel = 0; kernel < 4; kernel++) sim_work(0, stream);
       ASSERT_GT(sim_unfinished(0, stream), 0U);

@@ -8,7 +8,7 @@ namespace {
 
 using Streams = Weir;
 
-constexpr size_t kSize = 64 * kMiB;
+constexpr size_t kSize = 60 * kMiB;  // a whole number of chunks
 
 TEST_F(Streams, TheWarmPathCallsNoDriver) {
   for (void *stream : {static_cast<void *>(nullptr), kLegacy, Attached()}) {
@@ -40,6 +40,7 @@ TEST_F(Streams, OfEveryKindKeepTheirBlocksUntilFinished) {
     EXPECT_FALSE(Alloc(kSize, Attached()).Overlaps(first)) << kind;
     sim_finish(0, streams[kind]);
     const size_t reserved = Reserved();
+    if (kind % 2 == 0) OK(weir_set_memory_limit(gpu, reserved));  // attached, and found lagging
     EXPECT_TRUE(Alloc(kSize, Attached()).Overlaps(first)) << kind;
     EXPECT_EQ(Reserved(), reserved);
     EXPECT_EQ(Driver().host_waits + Driver().stream_waits, 0U);
@@ -86,7 +87,30 @@ TEST_F(Streams, ABlockComesBackThoughItsStreamIsNeverIdle) {
   Alloc(kSize, Attached());
   sim_finish(0, stream);
   sim_busy(0, stream);
+  OK(weir_set_memory_limit(gpu, Reserved()));
   EXPECT_TRUE(Alloc(kSize, Attached()).Overlaps(first));
+  EXPECT_EQ(Driver().host_waits + Driver().stream_waits, 0U);
+}
+
+TEST_F(Streams, OneThatLaggedKeepsItsMemoryOnlyWhileItUsesIt) {
+  Start("capacity:80G", "slack:0");
+  void *stream = Attached(), *other = Attached();
+  const Block first = Churn(kSize, stream);
+  for (int miss = 0; miss < 100; miss++) {
+    ASSERT_FALSE(Alloc(kSize, other).Overlaps(first)) << miss;
+    ASSERT_TRUE(Churn(kSize, stream).Overlaps(first));
+    sim_finish(0, stream);
+  }
+  int misses = 0;
+  while (misses < 100 && !Alloc(kSize, other).Overlaps(first)) misses++;
+  EXPECT_LE(misses, 64);
+}
+
+TEST_F(Streams, OneThatLaggedKeepsUnfinishedMemoryHoweverLongItLiesUnused) {
+  Start("capacity:80G", "slack:0");
+  void *other = Attached();
+  const Block first = Churn(kSize, Attached());
+  for (int miss = 0; miss < 200; miss++) ASSERT_FALSE(Alloc(kSize, other).Overlaps(first)) << miss;
 }
 
 TEST_F(Streams, ANewOneForEachTaskStrandsNothing) {
@@ -397,7 +421,9 @@ TEST_P(AnyUse, OnAnotherContextsStreamKeepsTheBlockUntilFinished) {
     Free(block);
     EXPECT_FALSE(IsReused(block));
     sim_finish_all();
+    if (attached && GetParam() == kOwn) OK(weir_set_memory_limit(gpu, Reserved()));  // it lagged
     EXPECT_TRUE(IsReused(block));
+    EXPECT_EQ(StatsOf(keeper).num_host_waits + StatsOf(keeper).num_stream_waits, 0);
   }
 }
 
