@@ -34,18 +34,19 @@ size_t budget_excess(const backing_t *backing, size_t size, size_t growth, doubl
  * slowly at first so that a few hundred stitches cost no memory, and then steadily until a run
  * whose shapes never repeat has bought enough to go quiet. It is about 10% after 35 ms, or sooner
  * on a device that PyTorch would fill in less time than that. */
-static double earned_slack(const backing_t *backing) {
+static double earned_slack(const backing_t *backing, size_t ceiling) {
   static const double ms_per_chunk = 0.042, longest_scale_ms = 110, scale_ms_per_gib = 6;
-  double gib = (double)device_ceiling(backing) / (double)GIB;
+  double gib = (double)ceiling / (double)GIB;
   double rent = (double)backing->cache->chunks_stitched * ms_per_chunk /
                 MIN(longest_scale_ms, scale_ms_per_gib * gib);
   return MIN(rent * MIN(rent, 1.0 / 3), 1);
 }
 
 bool budget_prefers_growth(const backing_t *backing, const request_t *request, size_t bytes) {
-  double earned = earned_slack(backing), slack = MAX(backing->settings.slack, earned);
-  return bytes <= budget_of(backing, request->arena->pool).room &&
-         !budget_excess(backing, request->size, bytes, slack);
+  budget_t budget = budget_of(backing, request->arena->pool);
+  double earned = earned_slack(backing, budget.ceiling);
+  return bytes <= budget.room &&
+         !budget_excess(backing, request->size, bytes, MAX(backing->settings.slack, earned));
 }
 
 /* The host makes room by dropping its own caches, so what it calls free is no bound. */
