@@ -53,20 +53,20 @@ TEST_F(Threads, BlocksBesideAWindowMayComeAndGoWhileItIsMapped) {
 }
 
 TEST_F(Threads, AnAddressThatOneDeviceIsGivingUpMayAlreadyBeAnothers) {
-  Start("capacity:32M");
+  Start("capacity:128M");
   weir_device *second = Device(WEIR_CUDA, 1);
   const auto stitch = [&](weir_device *device, Block left, Block right) {
     Free(left);
     Free(right);
     void *pointer = nullptr;
-    OK(weir_alloc(device, 30 * kMiB, nullptr, &pointer));
+    OK(weir_alloc(device, 96 * kMiB, nullptr, &pointer));
     return pointer;
   };
   Block holes[2][2];
   for (weir_device *device : {gpu, second}) {
-    holes[device == second][0] = Alloc(16 * kMiB, nullptr, device);
-    Alloc(2 * kMiB, nullptr, device);
-    holes[device == second][1] = Alloc(14 * kMiB, nullptr, device);
+    holes[device == second][0] = Alloc(48 * kMiB, nullptr, device);
+    Alloc(32 * kMiB, nullptr, device);
+    holes[device == second][1] = Alloc(48 * kMiB, nullptr, device);
   }
   void *old = stitch(gpu, holes[0][0], holes[0][1]);
   OK(weir_free(allocator, old));
