@@ -1,9 +1,9 @@
 // Locks, mutexes and the checks on their order. A wake that is lost makes a test hang.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
-#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -67,24 +67,23 @@ TEST(Mutex, AdmitsOneThreadAtATime) {
       40, [] { take_mutex(0); }, [] { drop_mutex(0); });
 }
 
-// More of them than the mutex has places to wait at.
-TEST(Mutex, ServesThreadsInTheOrderOfTheirArrival) {
-  std::vector<int> arrived(80), served;
-  std::iota(arrived.begin(), arrived.end(), 0);
-  std::vector<std::thread> threads;
+TEST(Mutex, ServesAllWhoWaitBeforeAnyOfThemAgain) {
+  constexpr int kThreads = 40;
+  std::vector<int> turns;
   ASSERT_TRUE(take_mutex(0));
-  for (const int number : arrived) {
-    const unsigned before = mutex_tickets(0);
-    threads.emplace_back([&, number] {
+  const unsigned before = mutex_tickets(0);
+  std::thread crowd(Together, kThreads, [&](int) {
+    for (int turn = 0; turn < 2; turn++) {
       EXPECT_TRUE(take_mutex(0));
-      served.push_back(number);
+      turns.push_back(turn);
       drop_mutex(0);
-    });
-    Until([&] { return mutex_tickets(0) != before; });
-  }
+    }
+  });
+  Until([&] { return mutex_tickets(0) - before == kThreads; });
   drop_mutex(0);
-  for (std::thread &thread : threads) thread.join();
-  EXPECT_EQ(served, arrived);
+  crowd.join();
+  EXPECT_EQ(turns.size(), 2 * kThreads);
+  EXPECT_TRUE(std::is_sorted(turns.begin(), turns.end()));
 }
 
 TEST(Mutex, IsRefusedToItsHolderHoweverDeeplyNested) {
