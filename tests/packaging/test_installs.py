@@ -52,6 +52,7 @@ def prefix(tmp_path_factory):
 def assert_stands_alone(installation):
     """Its programs and libraries need only each other and the system's."""
     assert "Redistribution" in (installation / "share/doc/weir/jemalloc-COPYING").read_text()
+    assert "Permission to use" in (installation / "share/doc/weir/yajl-COPYING").read_text()
     for file in ("bin/weir", "lib/libweir.so.1", "lib/libweir_aoti.so.1"):
         needed = dict(re.findall(r"(\S+) => (.*?)(?: \(|$)", run("ldd", installation / file), re.M))
         assert "libjemalloclocal.so.2" in needed
