@@ -177,13 +177,13 @@ TEST_P(FaultyDriver, FailsTheSelftestIfItsEventsLie) {
   const std::string failure =
       "FAILED  reuse after record_stream: a freed block that was still being read ";
   EXPECT_PRED2(Holds, report, failure + "holds 0x22");
-  EXPECT_PRED2(Holds, report, failure + "has 2097152 bad words");
+  EXPECT_PRED2(Holds, report, failure + "has 2621440 bad words");
 }
 
 TEST_P(FaultyDriver, FailsTheSelftestIfItsWaitsDoNothing) {
   Layer().barriers_ignored = true;
   EXPECT_FALSE(Selftest());
-  EXPECT_PRED2(Holds, report, "a block freed on a full device has 8388608 bad words");
+  EXPECT_PRED2(Holds, report, "a block freed on a full device has 10485760 bad words");
   EXPECT_PRED2(Holds, report, "ok      out of memory, with a host wait");
 }
 
