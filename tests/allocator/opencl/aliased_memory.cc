@@ -10,9 +10,14 @@
 
 bool alias_opencl_memory;
 
+extern "C" {
+decltype(weir_create) __real_weir_create;
+extern const weir_backend __real_opencl_backend;
+weir_backend __wrap_opencl_backend;  // which the linker gives weir in place of that one
+}
+
 namespace {
 
-weir_backend plain;
 weir_allocator *latest;
 
 weir_status Check(bool worked) {
@@ -58,7 +63,7 @@ weir_status Queue(int index, void *stream, Transfer transfer) {
 weir_backend WithAliases(weir_backend table) {
   table.describe = [](void *context, int device, weir_device_traits *out) {
     out->granularity = 2 * kMiB;
-    return plain.describe(context, device, out);
+    return __real_opencl_backend.describe(context, device, out);
   };
   table.reserve = [](void *, int, size_t size, void **out) {
     char *range = static_cast<char *>(Forbid(nullptr, size + 2 * kMiB));
@@ -100,14 +105,10 @@ weir_backend WithAliases(weir_backend table) {
 
 }  // namespace
 
-extern "C" decltype(weir_backend_register) __real_weir_backend_register;
-
-extern "C" weir_status __wrap_weir_backend_register(weir_allocator *allocator, int type,
-                                                    const weir_backend *backend, void *context) {
-  if (type != WEIR_OPENCL || !alias_opencl_memory) {
-    return __real_weir_backend_register(allocator, type, backend, context);
-  }
-  latest = allocator;
-  const weir_backend table = WithAliases(plain = *backend);
-  return __real_weir_backend_register(allocator, type, &table, context);
+extern "C" weir_status __wrap_weir_create(const weir_options *options, weir_allocator **out) {
+  __wrap_opencl_backend = __real_opencl_backend;
+  if (alias_opencl_memory) __wrap_opencl_backend = WithAliases(__real_opencl_backend);
+  const weir_status status = __real_weir_create(options, out);
+  latest = *out;
+  return status;
 }

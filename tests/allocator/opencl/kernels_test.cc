@@ -24,8 +24,8 @@ extern "C" weir_status __wrap_weir_record_stream(weir_device *device, void *poin
 namespace {
 
 // Four streams on each of two devices. A third of the blocks are used on another stream, of either
-// device. Each device holds at most 24 blocks of up to 16 MiB.
-std::string RandomTrace(unsigned seed) {
+// device. Each device holds at most 24 blocks of up to `largest` bytes.
+std::string RandomTrace(unsigned seed, size_t largest = 16 * kMiB) {
   std::mt19937 random(seed);
   std::string rows = "op,id,bytes,stream,device\n";
   const auto stream = [&](unsigned device) {
@@ -36,7 +36,7 @@ std::string RandomTrace(unsigned seed) {
     const unsigned slot = random() % live.size();
     const std::string id = std::to_string(slot);
     if (!live[slot]) {
-      const size_t bytes = 1 + random() % (random() % 2 ? 16 * kMiB : kMiB / 4);
+      const size_t bytes = 1 + random() % (random() % 2 ? largest : kMiB / 4);
       rows += "alloc," + id + "," + std::to_string(bytes) + "," + stream(slot % 2);
     } else {
       if (random() % 3 == 0) rows += "use," + id + ",," + stream((slot + (random() % 4 == 0)) % 2);
@@ -126,6 +126,15 @@ TEST_P(Kernels, FindNoBadWordOnAFullDevice) {
   EXPECT_EQ(OnEachDevice(&weir_stats::num_moves) > 0, GetParam() == Memory::kAliased);
 }
 
+// These are stitched while the device has room, and share their arena with guests.
+TEST_P(Kernels, FindNoBadWordInLargeBlocks) {
+  for (const size_t capacity : {size_t{0}, 3 * kTight}) {
+    Replay(RandomTrace(7, 64 * kMiB), "", capacity);
+    ExpectClean();
+    EXPECT_EQ(OnEachDevice(&weir_stats::num_moves) > 0, GetParam() == Memory::kAliased) << capacity;
+  }
+}
+
 TEST_P(Kernels, FindNoBadWordUnderOtherPolicies) {
   Replay(RandomTrace(3), "stream_wait:bounded,handoff:all");
   ExpectClean();
@@ -137,6 +146,9 @@ TEST_P(Kernels, FindNoBadWordUnderOtherPolicies) {
 TEST_P(Kernels, CatchEventsThatLie) {
   Layer().events_lie = true;
   Replay(RandomTrace(5));
+  ExpectCaught();
+  if (GetParam() == Memory::kAliased) return;  // where a trade would unmap memory under a kernel
+  Replay(RandomTrace(5, 64 * kMiB));
   ExpectCaught();
 }
 
