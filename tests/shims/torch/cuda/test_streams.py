@@ -1,5 +1,6 @@
 """Streams and devices. The simulated driver fails a test in which two uses of memory race."""
 
+import contextlib
 import threading
 
 import pytest
@@ -8,6 +9,16 @@ from harness import MIB
 from tensors import empty, span
 
 import weir
+
+
+@contextlib.contextmanager
+def no_growth():
+    """Otherwise weir grows as far as an earlier test's peak before it asks other streams."""
+    weir.configure(f"memory_limit:{torch.cuda.memory_reserved()}")
+    try:
+        yield
+    finally:
+        weir.configure("memory_limit:0")
 
 
 def read_on_main_and_delete(sim, main, side):
@@ -33,7 +44,7 @@ def test_a_side_streams_block_goes_to_no_third_stream_while_the_main_one_reads_i
     side, third = torch.cuda.Stream(), torch.cuda.Stream()
     read_on_main_and_delete(sim, main, side)
     side.synchronize()
-    with torch.cuda.stream(third):
+    with no_growth(), torch.cuda.stream(third):
         other = empty(64 * MIB)
         sim.sim_write(0, third.cuda_stream, *span(other))
 
@@ -63,21 +74,24 @@ def test_a_side_stream_reuses_its_block_in_the_next_iteration(sim, main):
 
 
 def test_finished_memory_serves_other_streams():
+    empty(256 * MIB)
     for _ in range(8):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            empty(256 * MIB)
         torch.cuda.synchronize()
+        with no_growth(), torch.cuda.stream(torch.cuda.Stream()):
+            empty(256 * MIB)
+    stats = weir.memory_stats(0)
+    assert stats["num_device_free"] + stats["weir.num_stream_waits"] == 0
     assert torch.cuda.max_memory_reserved() < 512 * MIB
 
 
 def test_record_stream_holds_a_block_until_that_stream_is_done(sim):
-    side, tensor = torch.cuda.Stream(), empty(8 * MIB)
+    side, tensor = torch.cuda.Stream(), empty(10 * MIB)  # which fills its chunk
     sim.sim_busy(0, side.cuda_stream)
     sim.sim_read(0, side.cuda_stream, *span(tensor))
     tensor.record_stream(side)
     del tensor
-    assert torch.cuda.memory_stats()["active_bytes.all.current"] == 8 * MIB
-    other = empty(8 * MIB)
+    assert torch.cuda.memory_stats()["active_bytes.all.current"] == 10 * MIB
+    other = empty(10 * MIB)
     sim.sim_write(0, None, *span(other))
 
 
@@ -93,12 +107,13 @@ def test_the_warm_path_records_no_event_on_pytorchs_own_streams(sim):
 def test_an_external_stream_may_be_destroyed_once_its_blocks_are_freed(sim):
     handle = sim.sim_stream_create(0)
     with torch.cuda.stream(torch.cuda.ExternalStream(handle)):
-        tensor = empty(8 * MIB)
+        tensor = empty(10 * MIB)
     sim.sim_busy(0, handle)
     sim.sim_write(0, handle, *span(tensor))
     del tensor
     sim.sim_stream_destroy(handle)
-    other = empty(8 * MIB)
+    with no_growth():
+        other = empty(10 * MIB)
     sim.sim_write(0, None, *span(other))
     del other
     torch.cuda.empty_cache()
