@@ -265,7 +265,8 @@ class QuickPaths : public Policy {
     std::vector<Block> live(16);
     int64_t made = 0, small = 0, large = 0, requested = 0, peak = 0;
     const auto count = [&](Block block, int64_t sign) {
-      (block.size > kMiB ? large : small) += sign * static_cast<int64_t>(RoundUp(block.size, kUnit));
+      int64_t &bytes = block.size > kMiB ? large : small;
+      bytes += sign * static_cast<int64_t>(RoundUp(block.size, kUnit));
       requested += sign * static_cast<int64_t>(block.size);
       peak = std::max(peak, small + large);
     };
