@@ -254,7 +254,7 @@ PARTS = (
     _probe("edges-kernel", "a kernel across the edges of chunks"),
     _probe("edges-tma", "bulk copies across the edges of chunks"),
     _probe("edges-cublas", "a cuBLAS product across the edges of chunks", 30),
-    _probe("many-views", "what views cost"),
+    _probe("many-aliases", "what aliases cost"),
     _probe("sharing-flags", "chunks for RDMA and for export"),
     _speed("pairs", "4 KiB, allocated and freed", "threads", "1", "1"),
     _speed(

@@ -150,6 +150,8 @@ def main() -> int:
             arguments.out.mkdir(parents=True, exist_ok=True)
             private = (folder, str(HERE), os.path.expanduser("~"), os.getcwd(), sys.prefix)
             report = Report(arguments.out / "weir-gpu-report.json", machine, private)
+            for earlier in arguments.out.glob("weir-gpu-report.*"):
+                earlier.replace(earlier.with_stem("weir-gpu-report-previous"))
             report.save()
         except (ChildError, OSError) as error:
             print(f"weir: {error}", file=sys.stderr)

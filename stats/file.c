@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,6 +33,10 @@ static bool fill_and_close(int descriptor, void (*fill)(FILE *file, void *user),
 }
 
 bool file_replace(const char *path, void (*fill)(FILE *file, void *user), void *user) {
+  char target[PATH_MAX];
+  /* A link stays one. Those that stand for an open descriptor are written through. */
+  const bool names_descriptor = !strncmp(path, "/dev/", 5) || !strncmp(path, "/proc/", 6);
+  if (!names_descriptor && realpath(path, target)) path = target;
   struct stat old;
   const bool exists = lstat(path, &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) return fill_and_close(file_open(path, O_TRUNC), fill, user);
@@ -40,7 +46,11 @@ bool file_replace(const char *path, void (*fill)(FILE *file, void *user), void *
   char draft[PATH_MAX + 32];
   snprintf(draft, sizeof draft, "%s.%d-%u.part", path, (int)getpid(), drafts++);
   const int descriptor = file_open(draft, O_EXCL);
-  if (descriptor < 0) return false;
+  if (descriptor < 0) {
+    /* The file may be writable where no draft can lie beside it. */
+    return (errno == EACCES || errno == ENAMETOOLONG) &&
+           fill_and_close(file_open(path, O_TRUNC), fill, user);
+  }
   if (exists) (void)fchmod(descriptor, old.st_mode & 0777);
   if (fill_and_close(descriptor, fill, user) && rename(draft, path) == 0) return true;
   const int cause = errno;

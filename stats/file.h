@@ -9,7 +9,7 @@
 int file_open(const char *path, int flags);
 
 /* Has `fill` write a draft, which then takes the place of `path`, so that a failure keeps the old
- * file and no reader sees half of one. A link, a pipe or a device is written through. */
+ * file and no reader sees half of one. A pipe or a device is written through. */
 bool file_replace(const char *path, void (*fill)(FILE *file, void *user), void *user);
 
 #endif

@@ -17,6 +17,7 @@ typedef struct census {
   size_t mapped_bytes, blocks_out;
   size_t footprint[2];
   tally_t live[2], active[2], split[2];
+  size_t guest_bytes;
 } census_t;
 
 /* ---- Blocks ---- */
@@ -67,6 +68,7 @@ static void count_block(const block_t *block, size_kind_t kind, census_t *census
   census->blocks[block->state]++;
   if (is_usable(block) && block->state != BLOCK_PART) census->mapped_bytes += (size_t)size;
   if (block->state == BLOCK_LIVE) tally_add(&census->live[kind], 1, size, 0);
+  if (block->state == BLOCK_LIVE && block_is_guest(block)) census->guest_bytes += (size_t)size;
   if (block_is_active(block)) tally_add(&census->active[kind], 1, size, (int64_t)block->requested);
   if (block->state == BLOCK_FREE && block->flags & BLOCK_PLAIN && !block_fills_segment(block)) {
     tally_add(&census->split[kind], 1, size, 0);
@@ -183,6 +185,7 @@ static weir_status check_pool(const weir_pool *pool, census_t *census) {
   }
   const size_t *blocks = census->blocks;
   EXPECT(parts == blocks[BLOCK_PART], 0);
+  EXPECT(census->guest_bytes == pool->arenas[CLASS_LARGE].guest_bytes, 0);
   EXPECT(free_blocks == blocks[BLOCK_FREE] && unmapped == blocks[BLOCK_UNMAPPED], 0);
   EXPECT((int64_t)census->blocks_out == census->active[0].count + census->active[1].count, 0);
   return pool_is_private(pool) ? check_stats(&pool->stats, census) : WEIR_OK;

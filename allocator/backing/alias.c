@@ -88,6 +88,7 @@ weir_status alias_create(backing_t *backing, chunk_t *const *chunks, size_t coun
   alias->last_used = backing->cache->scans;
   alias->next = arena->pool->aliases;
   arena->pool->aliases = alias;
+  backing->cache->chunks_stitched += alias->mapped;
   if (alias->usable) COUNT(arena, moves, (int64_t)count);
   return status;
 }

@@ -220,7 +220,6 @@ static weir_status add_alias(backing_t *backing, growth_t *growth, size_t *missi
   *missing = saturating_sub(request->padded_size, choice.free_bytes);
   if (!status && !*missing) {
     growth->aliases_left--;
-    backing->cache->chunks_stitched += choice.chunks.count;
     /* If this fails there are other ways, and a lost device is noticed on the next. */
     if (alias_create(backing, choice.chunks.items, choice.chunks.count)) growth->aliases_left = 0;
   }
@@ -252,6 +251,7 @@ static weir_status grow_virtual(backing_t *backing, growth_t *growth, unsigned c
   filling_t job = {backing, request->arena, plan.pieces.items, .count = plan.pieces.count};
   if (!status) status = fill(job, window.first, chunk_flags);
   if (!status) backing->virtual_works = true;
+  if (!status) growth->request->grown_at = plan.pieces.items->address;
   free(plan.pieces.items);
   return status;
 }

@@ -6,7 +6,7 @@
 #include "allocator/heap/fit.h"
 
 typedef struct growth {
-  const request_t *request;
+  request_t *request;
   int aliases_left; /* that it may yet map */
   size_t shortfall; /* of room, if that is why it failed; 0 if the driver refused */
 } growth_t;

@@ -190,6 +190,7 @@ static void unmap_for_good(backing_t *backing, const chunk_t *chunk, bool announ
 void release_everything(backing_t *backing) {
   heap_t *heap = &backing->cache->heap;
   weir_pool *pools = &backing->cache->default_pool;
+  assert(heap);
   for (weir_pool *pool = pools; pool; pool = pool->next) aliases_destroy(backing, pool);
   for (const block_t *block = heap->unmapping; block; block = block->next) {
     unmap_for_good(backing, block->chunk, block->flags & BLOCK_ANNOUNCED);

@@ -1,5 +1,5 @@
 /* Freed blocks that wait for their recorded streams. Each is queued behind one stream that it still
- * waits for, oldest first, so a poll looks at no more blocks than it can move. */
+ * waits for, in the order of arrival, so a poll looks at no more blocks than it can move. */
 #ifndef ALLOCATOR_CACHE_PENDING_H
 #define ALLOCATOR_CACHE_PENDING_H
 

@@ -14,6 +14,7 @@ void pool_init(weir_pool *pool, cache_t *cache, uint64_t id) {
     arena->pool = pool;
     arena->pool_stats = pool_is_private(pool) ? &pool->stats : NULL;
     arena->unsplit = pool->options.unsplit;
+    arena->keeps_chunks = pool->options.fixed || pool->options.segment_alloc;
   }
 }
 
@@ -31,7 +32,10 @@ weir_pool *pool_create(cache_t *cache, const weir_pool_options *options) {
 }
 
 void pool_destroy(weir_pool *pool) {
-  while (pool->lists) stream_lists_destroy(pool->lists);
+  for (stream_lists_t *lists = pool->lists, *next; lists; lists = next) {
+    next = lists->next_in_pool;
+    stream_lists_destroy(lists);
+  }
   graphs_destroy(&pool->graphs);
   if (!pool_is_private(pool)) return;
   pool->cache->ownerless_pools -= pool->ownerless;
@@ -58,12 +62,11 @@ size_t pool_largest_free_block(const weir_pool *pool, size_kind_t kind) {
   size_t largest = 0;
   for (int i = 0; i < CLASS_COUNT; i++) {
     if (kind != KIND_ALL && kind != arena_kind(&pool->arenas[i])) continue;
-    const bins_t *bins = &pool->arenas[i].shared.bins;
-    for (const stream_lists_t *lists = pool->lists;; lists = lists->next_in_pool) {
-      size_t own = bins_largest(bins);
+    size_t shared = bins_largest(&pool->arenas[i].shared.bins);
+    largest = MAX(largest, shared);
+    for (const stream_lists_t *lists = pool->lists; lists; lists = lists->next_in_pool) {
+      size_t own = bins_largest(&lists->of[i].bins);
       largest = MAX(largest, own);
-      if (!lists) break;
-      bins = &lists->of[i].bins;
     }
   }
   return largest;

@@ -69,7 +69,8 @@ weir_status block_add_use(block_t *block, const stream_ref_t *ref) {
     TRY(pool_for_capture(pool->cache, ref, &graph_pool));
     if (graph_pool) TRY(add_use(block, &graph_pool->graphs.replays));
   }
-  for (weir_pool *other = &pool->cache->default_pool; other && ref->unknown; other = other->next) {
+  for (weir_pool *other = ref->unknown ? &pool->cache->default_pool : NULL; other;
+       other = other->next) {
     if (other->graphs.open_captures && other != pool) TRY(add_use(block, &other->graphs.replays));
   }
   return ref->stream == block->list->owner ? WEIR_OK : add_use(block, ref->stream);

@@ -168,9 +168,8 @@ static bool wait_for_foreign_streams(cache_t *cache) {
     if (!stream->foreign) continue;
     uint64_t now = cache->streams.epoch;
     if (has_active_blocks(stream)) stream_record_event(stream);
-    while (!stream_poll(stream, now) && stream_can_wait_on_host(stream, now) &&
-           !stream_wait_on_host(stream, now)) {
-      continue;
+    while (!stream_poll(stream, now) && stream_can_wait_on_host(stream, now)) {
+      if (stream_wait_on_host(stream, now)) break;
     }
     all_finished &= stream_has_finished(stream, now);
   }

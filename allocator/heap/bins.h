@@ -13,7 +13,7 @@ enum {
   ROWS = 32,
   BIN_COUNT = ROWS * COLUMNS,
   /* How many blocks of a request's own class the warm path looks at. Any bound keeps it constant
-   * time, and a miss looks at them all. */
+   * time, and a miss looks further. */
   OWN_CLASS_LOOKS = 4
 };
 

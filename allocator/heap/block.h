@@ -36,7 +36,7 @@ typedef enum block_flag {
   BLOCK_KEPT = 16,      /* live, and to stay so while its pool is restored */
   BLOCK_ANNOUNCED = 32, /* unmapping, and callbacks still know of the mapping */
   BLOCK_STITCHED = 64,  /* in an alias rather than a segment, and made of parts */
-  BLOCK_BOOKED = 128,   /* live, and also counted in its pool's stats or among the guests */
+  BLOCK_BOOKED = 128,   /* live in a private pool or as a guest, so its free has more to book */
 } block_flag_t;
 
 typedef struct block block_t;

@@ -1,6 +1,7 @@
 #include "allocator/heap/fit.h"
 
 #include "allocator/heap/free_list.h"
+#include "allocator/heap/segment.h"
 
 /* Guests always have this share of the large arena, so at worst they pin about 3% of it. */
 enum { FOOTPRINT_PER_GUEST_BYTE = 32 };
@@ -38,19 +39,23 @@ typedef struct best_run {
 } best_run_t;
 
 /* Lists do not merge with each other, so free memory may lie in a run of blocks. */
+static void consider_run(const request_t *request, block_t *block, best_run_t *best) {
+  block_t *first = block, *last = block;
+  while (request_may_use(request, first->left) && block_end(last) - first->address < best->size) {
+    first = first->left;
+  }
+  while (request_may_use(request, last->right) && block_end(last) - first->address < best->size) {
+    last = last->right;
+  }
+  size_t size = block_end(last) - first->address;
+  if (fits(request, first, last) && size < best->size) *best = (best_run_t){first, size};
+}
+
 static void find_run(const request_t *request, const free_list_t *list, best_run_t *best) {
   size_t looks = looks_for(request);
   for (block_t *block = bins_last(&list->bins); block && looks--;
        block = bins_previous(&list->bins, block)) {
-    block_t *first = block, *last = block;
-    while (request_may_use(request, first->left) && block_end(last) - first->address < best->size) {
-      first = first->left;
-    }
-    while (request_may_use(request, last->right) && block_end(last) - first->address < best->size) {
-      last = last->right;
-    }
-    size_t size = block_end(last) - first->address;
-    if (fits(request, first, last) && size < best->size) *best = (best_run_t){first, size};
+    consider_run(request, block, best);
   }
 }
 
@@ -67,6 +72,12 @@ static block_t *claim_in(const request_t *request, free_list_t *list) {
   if (!best.first && !bins_are_empty(&shared->bins) && !bins_are_empty(&list->bins)) {
     find_run(request, list, &best);
     find_run(request, shared, &best);
+  }
+  if (!best.first && request->grown_at && list == request->list) {
+    block_t *grown = block_at(list->arena->heap, request->grown_at);
+    if (grown && request_may_use(request, grown) && grown->list->arena == list->arena) {
+      consider_run(request, grown, &best);
+    }
   }
   if (!best.first) return NULL;
   uintptr_t start = round_up(best.first->address, request->alignment);
@@ -97,5 +108,6 @@ block_t *fit_claim_in_sibling(const request_t *request) {
   const arena_t *arena = list->arena;
   if (arena->size_class == CLASS_MEDIUM) return claim_in(request, list);
   size_t allowance = arena->guest_allowance + arena->footprint / FOOTPRINT_PER_GUEST_BYTE;
-  return arena->guest_bytes + request->size <= allowance ? fit_claim_as_guest(request) : NULL;
+  bool is_welcome = arena->keeps_chunks || arena->guest_bytes + request->size <= allowance;
+  return is_welcome ? fit_claim_as_guest(request) : NULL;
 }

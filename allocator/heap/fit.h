@@ -12,6 +12,7 @@ typedef struct request {
   size_t alignment;   /* at least a unit */
   size_t padded_size; /* enough for the block wherever it starts */
   bool exhaustive;    /* searches look at every free block, as they must on a full device */
+  uintptr_t grown_at; /* in memory that was mapped for it, which no search may overlook */
 } request_t;
 
 /* Otherwise a search looks at this many in each list, so that it takes constant time. */

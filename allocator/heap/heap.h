@@ -99,7 +99,8 @@ struct arena {
   size_t guest_bytes;     /* in live blocks of a smaller class (see policy/trade.h) */
   size_t guest_allowance; /* beyond the share that they always have */
   size_class_t size_class;
-  bool unsplit; /* each block is a whole segment */
+  bool unsplit;      /* each block is a whole segment */
+  bool keeps_chunks; /* none is traded, as its owner may have registered them */
   free_list_t shared;
 };
 

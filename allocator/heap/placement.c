@@ -4,7 +4,7 @@
  *
  * The driver's cost follows the number of chunks rather than their size, while waste follows their
  * size: a live block pins every chunk that it touches. So chunks follow the request that calls for
- * them, and shrink as the device fills. docs/architecture.md has the figures behind the bounds. */
+ * them, and shrink as the device fills. */
 
 /* The driver's own page, to which it rounds a plain allocation anyway. */
 #define SEGMENT_UNIT (2 * MIB)

@@ -129,8 +129,9 @@ static bool wait_if_over_bound(miss_t *miss) {
  */
 static void untangle_streams(miss_t *miss) {
   if (miss->backing->untangled || !streams_keep_memory(miss->cache)) return;
+  if (capture_is_open(&miss->cache->streams)) return;
   miss->backing->untangled = true;
-  arena_t *arenas = miss->arena->pool->arenas;
+  arena_t *arenas = miss->cache->default_pool.arenas;
   release_finished(miss->backing, &arenas[CLASS_MEDIUM], SIZE_MAX);
   release_finished(miss->backing, &arenas[CLASS_LARGE], SIZE_MAX);
 }
@@ -155,8 +156,11 @@ static void end_attempt(miss_t *miss) {
   miss->attempt = (attempt_t){0};
 }
 
+static bool take_mapping_mutex(miss_t *miss) {
+  return !miss->attempt.has_mutex && end_with(miss, begin_attempt(miss));
+}
+
 static bool trade_chunks(miss_t *miss) {
-  if (!miss->attempt.has_mutex) return end_with(miss, begin_attempt(miss));
   if (miss->attempt.has_traded) return false;
   miss->attempt.has_traded = true;
   miss->block = trade(miss->backing, miss->request);
@@ -216,6 +220,13 @@ static bool release_idle_chunks(miss_t *miss) {
   return !would_stitch && release(miss, miss->arena);
 }
 
+/* A hole in the middle of a large chunk can be neither released nor stitched. */
+static bool take_as_guest(miss_t *miss) {
+  if (miss->arena->size_class != CLASS_MEDIUM || miss->arena->unsplit) return false;
+  collect_arena(miss->arena->shared.sibling->arena, miss->stream);
+  return take_cached(miss) || (miss->block = fit_claim_as_guest(miss->request));
+}
+
 static bool wait_for_work(miss_t *miss) {
   attempt_t *attempt = &miss->attempt;
   if (order_after_others(miss)) {
@@ -263,10 +274,12 @@ weir_status miss_serve(weir_device *device, request_t *request, block_t **out) {
     if (take_from_other_streams(&miss)) continue;
     if (take_stitched(&miss)) continue;
     if (wait_if_over_bound(&miss)) continue;
+    if (take_mapping_mutex(&miss)) continue;
     if (trade_chunks(&miss)) continue;
     if (take_new_memory(&miss)) continue;
     if (could_make_room(&miss)) {
       if (release_idle_chunks(&miss)) continue;
+      if (take_as_guest(&miss)) continue;
       if (wait_for_work(&miss)) continue;
       if (release_own_chunks(&miss)) continue;
     }

@@ -18,6 +18,8 @@ static weir_status release_excess(backing_t *backing, const weir_pool *only, siz
     TRY(release_sweep(backing, pool));
     TRY(release_from_pool(backing, pool, excess_over(cache, only, keep)));
     TRY(release_addresses(backing, pool));
+    arena_t *large = &pool->arenas[CLASS_LARGE];
+    large->guest_allowance = MIN(large->guest_allowance, large->guest_bytes);
   }
   return WEIR_OK;
 }

@@ -216,8 +216,8 @@ stream_ref_t stream_ref_at_free(stream_t *owner) {
   bool unknown = owner->mode == STREAM_DETACHED;
   if (may_ask_at_free(owner)) {
     /* A capture that the free missed would lose its block, so ask twice. */
-    unknown = describe(streams, streams, owner->handle, &traits) &&
-              describe(streams, streams, owner->handle, &traits);
+    unknown = describe(streams, streams, owner->handle, &traits);
+    if (unknown) unknown = describe(streams, streams, owner->handle, &traits);
   }
   stream_ref_t ref = make_ref(owner, unknown ? &(weir_stream_traits){0} : &traits);
   ref.unknown = unknown;

@@ -53,8 +53,8 @@ weir_status weir_pool_trim(weir_pool *pool, size_t keep_bytes);
 /* ---- Routes ---- */
 
 /* Which requests to weir_alloc go to a pool: those that `matches` accepts or, if it is null, those
- * on `stream`. `matches` runs on the allocating thread with no lock held; it must not allocate
- * from weir or end a route. */
+ * on `stream`. `matches` runs on the allocating thread with no lock held, and may run twice for
+ * one request; it must not allocate from weir or end a route. */
 typedef struct weir_route {
   size_t struct_size;
   void *stream;

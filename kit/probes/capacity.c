@@ -101,7 +101,7 @@ void probe_full_device(int variant) {
 
 #define TIME_LIMIT_US 6e6
 
-void probe_views(int variant) {
+void probe_many_aliases(int variant) {
   (void)variant;
   enum { VIEWS = 128, CHUNKS = 32 };
   begin(NEEDS_NOTHING, "%d views of %d chunks", VIEWS, CHUNKS);

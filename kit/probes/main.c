@@ -37,7 +37,7 @@ static const struct probe {
     {"green-context", probe_green_context, 0},
     {"null-stream", probe_null_stream, 0},
     {"full-device", probe_full_device, 0},
-    {"many-views", probe_views, 0},
+    {"many-aliases", probe_many_aliases, 0},
     {"many-handles", probe_handles, 0},
     {"edges-1d", probe_edges, COPY_1D},
     {"edges-2d", probe_edges, COPY_2D},

@@ -94,7 +94,7 @@ enum { COPY_1D, COPY_2D, COPY_3D, COPY_BATCH, FILL, COPY_KERNEL, COPY_BULK, MATR
 
 typedef void probe_function(int variant);
 probe_function probe_aliases, probe_dependent_launch, probe_stalls, probe_slowdown,
-    probe_early_unmap, probe_green_context, probe_null_stream, probe_full_device, probe_views,
-    probe_handles, probe_edges, probe_capture, probe_sharing_flags;
+    probe_early_unmap, probe_green_context, probe_null_stream, probe_full_device,
+    probe_many_aliases, probe_handles, probe_edges, probe_capture, probe_sharing_flags;
 
 #endif

@@ -109,6 +109,63 @@ TEST_P(Survivors, OfASieveEachPinAboutAPage) {
   }
 }
 
+TEST_F(Policy, GuestsOfABusyStreamLeaveNoMarkAfterATrim) {
+  const auto sieve = [&] {
+    std::vector<Block> blocks(512);
+    for (Block &block : blocks) block = Alloc(8 * kMiB);
+    for (size_t i = 0; i < blocks.size(); i++) {
+      if (i % 16) Free(blocks[i]);
+    }
+    OK(weir_empty_cache(gpu));
+    const size_t reserved = Reserved();
+    for (size_t i = 0; i < blocks.size(); i += 16) Free(blocks[i]);
+    OK(weir_empty_cache(gpu));
+    return reserved;
+  };
+  Begin("capacity:80G,pace:lagging,lag:100000");
+  Scratch(32, kLargeChunk);
+  EXPECT_LE(sieve(), 3 * kGiB);
+  Scratch(32, kLargeChunk);
+  sim_synchronize(0);
+  EXPECT_LE(sieve(), kGiB);
+}
+
+// ---- Memory that is at hand ----
+
+TEST_F(Policy, AFullDeviceServesMediumBlocksFromHolesInLargeChunks) {
+  for (const char *settings : {"", "backing:plain", "moves:never"}) {
+    for (const bool on_another_stream : {false, true}) {
+      SCOPED_TRACE(settings);
+      Begin("capacity:16G", settings);
+      void *stream = on_another_stream ? Attached() : nullptr;
+      std::vector<Block> holes(120);
+      for (Block &hole : holes) hole = Alloc(kLargeChunk);
+      for (Block &hole : holes) {
+        Free(hole);
+        Alloc(21 * kMiB);
+        hole = Alloc(86 * kMiB);
+        Alloc(21 * kMiB);
+      }
+      for (const Block &hole : holes) Free(hole);
+      for (size_t i = 0; i < 10 * holes.size(); i++) Alloc(8 * kMiB, stream);
+      EXPECT_EQ(weir_memory_allocated(gpu), holes.size() * 122 * kMiB);
+    }
+  }
+}
+
+TEST_F(Policy, AFixedPoolKeepsItsMemoryWhileTheDeviceHasRoom) {
+  Begin("capacity:80G");
+  weir_pool_options options = WEIR_POOL_OPTIONS_INIT;
+  options.fixed = true;
+  weir_pool *pool = nullptr;
+  OK(weir_pool_create(gpu, &options, &pool));
+  Free(Alloc(pool, 256 * kMiB));
+  const uint64_t before = Driver().memory_calls;
+  Free(Alloc(pool, 16 * kMiB));
+  Free(Alloc(pool, 256 * kMiB));
+  EXPECT_EQ(Driver().memory_calls, before);
+}
+
 // ---- Long runs ----
 
 // Not silent: a new peak, or a rare choice of holes, still calls the driver.

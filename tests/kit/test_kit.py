@@ -124,7 +124,7 @@ def test_a_crash_costs_only_its_own_part(kit, tmp_path):
 def test_a_shared_gpu_is_neither_filled_nor_faulted(kit, tmp_path):
     only = ("--only", "many", "full", "early")
     _, results = run_kit(kit, tmp_path, "--shared-gpu", *only)
-    assert outcomes(results.pop("many-views")) == ["measured"]
+    assert outcomes(results.pop("many-aliases")) == ["measured"]
     assert [found[0]["detail"] for found in results.values()] == ["--shared-gpu leaves it out"] * 3
 
 

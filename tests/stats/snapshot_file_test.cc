@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -179,6 +180,25 @@ TEST_F(SnapshotFile, ALinkIsWrittenThrough) {
   std::string link = folder + "/latest";
   ASSERT_EQ(symlink(path.c_str(), link.c_str()), 0);
   ASSERT_EQ(weir_snapshot_write(&snapshot, WEIR_FORMAT_JSON, link.c_str()), WEIR_OK);
+  EXPECT_PRED2(Holds, Contents(), "weir_snapshot");
+}
+
+TEST_F(SnapshotFile, ALinkStaysOneAndItsTargetIsReplacedWhole) {
+  std::string link = folder + "/latest";
+  ASSERT_EQ(weir_snapshot_write(&snapshot, WEIR_FORMAT_JSON, path.c_str()), WEIR_OK);
+  ASSERT_EQ(symlink(path.c_str(), link.c_str()), 0);
+  struct stat before, after;
+  ASSERT_EQ(stat(path.c_str(), &before), 0);
+  ASSERT_EQ(weir_snapshot_write(&snapshot, WEIR_FORMAT_JSON, link.c_str()), WEIR_OK);
+  ASSERT_EQ(stat(path.c_str(), &after), 0);
+  EXPECT_NE(after.st_ino, before.st_ino);
+  ASSERT_EQ(lstat(link.c_str(), &after), 0);
+  EXPECT_TRUE(S_ISLNK(after.st_mode));
+}
+
+TEST_F(SnapshotFile, TheLongestNameIsWritten) {
+  path = folder + "/" + std::string(255, 'n');
+  ASSERT_EQ(weir_snapshot_write(&snapshot, WEIR_FORMAT_JSON, path.c_str()), WEIR_OK);
   EXPECT_PRED2(Holds, Contents(), "weir_snapshot");
 }
 

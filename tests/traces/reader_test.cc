@@ -560,6 +560,7 @@ TEST(Snapshot, BrokenJsonNamesItsLine) {
 }
 
 TEST(Snapshot, TextAboveTheJsonIsNamed) {
+  EXPECT_CONTAINS(Error("op,id,tag\nalloc,1,\"segments\"\n"), "no 'bytes' column");
   for (const char *above : {"# run 3\n", "// run 3\n", "```json\n"}) {
     EXPECT_CONTAINS(Error(above + Fixture("version1.json")), "other text comes before the JSON");
   }

@@ -59,8 +59,8 @@ static bool looks_like_json(const input *in) {
 static bool read_table(builder *build) {
   static const table_layout *const layouts[] = {&trace_rows_layout, &rmm_rows_layout, NULL};
   input *in = build->in;
-  const bool has_json =
-      memmem(in->next, (size_t)(in->end - in->next), "\"segments\"", strlen("\"segments\""));
+  static const char key[] = "\"segments\":";
+  const bool has_json = memmem(in->next, (size_t)(in->end - in->next), key, sizeof key - 1);
   table rows;
   if (table_open(&rows, in, layouts)) {
     const bool rmm = rows.layout == &rmm_rows_layout;

@@ -1,4 +1,6 @@
 /* Copies and fills, which reach a segment through its buffer. */
+#include <assert.h>
+
 #include "allocator/backend/cpu.h"
 #include "allocator/backend/opencl/state.h"
 
@@ -68,6 +70,7 @@ static weir_status copy_slices(cl_command_queue queue, const side_t *dst, const 
 /* Sub-buffers must not overlap, so two sides that are close share one. */
 static weir_status copy_within_context(cl_command_queue queue, const side_t *dst, const side_t *src,
                                        const weir_copy_shape *shape) {
+  assert(dst->place.device && src->place.device);
   side_t to = *dst, from = *src;
   side_t *low = to.place.offset < from.place.offset ? &to : &from, *high = low == &to ? &from : &to;
   size_t distance = high->place.offset - low->place.offset;

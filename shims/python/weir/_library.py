@@ -28,7 +28,7 @@ class OutOfMemoryError(Error, MemoryError):
     """The device is full. The message says who holds its memory."""
 
 
-class UnsupportedHostError(Error):
+class UnsupportedTorchError(Error):
     """This build of PyTorch has no allocator that weir can replace."""
 
 

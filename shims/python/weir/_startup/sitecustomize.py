@@ -28,11 +28,11 @@ def _install(host: str) -> None:
         return
     if "weir" not in sys.modules:
         _execute(PathFinder.find_spec("weir", [os.path.dirname(os.path.dirname(_HERE))]))
-    from weir._library import UnsupportedHostError
+    from weir._library import UnsupportedTorchError
 
     try:
         importlib.import_module(f"weir.{host}").install()
-    except UnsupportedHostError as error:
+    except UnsupportedTorchError as error:
         warnings.warn(f"{host} keeps its own allocator: {error}", stacklevel=1)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from weir._allocator import configure, configured
-from weir._library import Error, UnsupportedHostError, allocator, c_string
+from weir._library import Error, UnsupportedTorchError, allocator, c_string
 from weir._stats import empty_cache
 from weir.torch._build import CPU, load_shim
 from weir.torch._settings import Settings, SettingsWarning, environment_of
@@ -76,7 +76,7 @@ def _check_release(torch: ModuleType) -> None:
     release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
     if release < _OLDEST:
         oldest = ".".join(map(str, _OLDEST))
-        raise UnsupportedHostError(
+        raise UnsupportedTorchError(
             f"weir needs PyTorch {oldest} or later, and this is {torch.__version__}"
         )
 
@@ -84,7 +84,7 @@ def _check_release(torch: ModuleType) -> None:
 def _check_supported(torch: ModuleType) -> None:
     _check_release(torch)
     if not torch.version.cuda:
-        raise UnsupportedHostError(
+        raise UnsupportedTorchError(
             f"weir needs a CUDA build of PyTorch, and {torch.__version__} is not one. "
             "For CPU tensors, call weir.torch.install_cpu()"
         )
