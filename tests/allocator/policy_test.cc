@@ -110,9 +110,12 @@ TEST_P(Survivors, OfASieveEachPinAboutAPage) {
 }
 
 TEST_F(Policy, GuestsOfABusyStreamLeaveNoMarkAfterATrim) {
-  const auto sieve = [&] {
+  const auto sieve = [&](bool keeps_up) {
     std::vector<Block> blocks(512);
-    for (Block &block : blocks) block = Alloc(8 * kMiB);
+    for (Block &block : blocks) {
+      if (keeps_up) sim_synchronize(0);
+      block = Alloc(8 * kMiB);
+    }
     for (size_t i = 0; i < blocks.size(); i++) {
       if (i % 16) Free(blocks[i]);
     }
@@ -124,10 +127,9 @@ TEST_F(Policy, GuestsOfABusyStreamLeaveNoMarkAfterATrim) {
   };
   Begin("capacity:80G,pace:lagging,lag:100000");
   Scratch(32, kLargeChunk);
-  EXPECT_LE(sieve(), 3 * kGiB);
+  EXPECT_LE(sieve(false), 3 * kGiB);
   Scratch(32, kLargeChunk);
-  sim_synchronize(0);
-  EXPECT_LE(sieve(), kGiB);
+  EXPECT_LE(sieve(true), kGiB);
 }
 
 // ---- Memory that is at hand ----

@@ -128,7 +128,7 @@ class Heap : public testing::Test {
 
   request_t Request(size_t cells, size_t alignment = UNIT, bool exhaustive = false) {
     const size_t size = cells * kCell;
-    return {&arena, &own, size, size, alignment, size + alignment - UNIT, exhaustive};
+    return {&arena, &own, size, size, alignment, size + alignment - UNIT, exhaustive, 0};
   }
 
   static uintptr_t Address(size_t cell) { return kBase + cell * kCell; }
