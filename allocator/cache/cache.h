@@ -78,6 +78,7 @@ struct cache {
   } settings;
   size_t peak_allocated; /* unlike the stats', not for users to reset */
   size_t asking_calls; /* made to the driver so far, to learn whether other streams had finished */
+  bool has_seen_lag;   /* a stream that was asked for its memory had not finished with it */
   size_t chunks_stitched; /* mapped so far into aliases */
   size_t collect_streams_at;
   size_t ownerless_pools;

@@ -71,11 +71,13 @@ size_t collect_arena(arena_t *arena, stream_t *taker) {
 }
 
 /* Memory that is taken from a stream that lags is still in use elsewhere when that stream wants it
- * back, so both grow, and in pieces. It keeps its memory for as long as it goes on using it. */
+ * back, so both grow, and in pieces. Where one stream lags the others will, so then each keeps its
+ * memory for as long as it goes on using it. */
 static bool is_spare(free_list_t *list) {
+  const cache_t *cache = arena_cache(list->arena);
   stream_t *owner = list->owner;
   if (owner->mode != STREAM_ATTACHED) return true;
-  if (!list->asked.lagged && !streams_keep_memory(arena_cache(list->arena))) return true;
+  if (!cache->has_seen_lag && !streams_keep_memory(cache)) return true;
   if (bins_last(&list->bins)->free_epoch > list->asked.epoch) list->asked.patience = PATIENCE;
   list->asked.epoch = owner->keeper->epoch++;
   return !list->asked.patience || !--list->asked.patience;
@@ -92,7 +94,7 @@ void collect_spare(arena_t *arena, stream_t *taker) {
     if (list->owner == taker || bins_are_empty(&list->bins) || !is_spare(list)) continue;
     collect_list(&pass, list, BLOCKS_PER_LOOK);
     if (bins_are_empty(&list->bins)) continue;
-    list->asked.lagged = true;
+    pool->cache->has_seen_lag = true;
     list->asked.patience = PATIENCE;
   }
   pool->next_to_ask = lists;

@@ -34,7 +34,6 @@ typedef struct free_list {
   struct stream *owner;
   size_kind_t kind; /* for the stats */
   struct {          /* what other streams have seen of it (see cache/cross_stream.c) */
-    bool lagged;
     int patience;
     uint64_t epoch;
   } asked;

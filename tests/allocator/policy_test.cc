@@ -205,6 +205,18 @@ TEST_F(Policy, StreamsThatTakeTurnsGoQuiet) {
   }
 }
 
+TEST_F(Policy, OnceOneStreamLagsAnotherThatIsInUseKeepsItsMemoryToo) {
+  Begin("capacity:80G,pace:lagging,lag:1000");
+  void *lagging = Attached(), *finished = Attached();
+  Scratch(1, 256 * kMiB, lagging);
+  Scratch(1, 256 * kMiB, finished);
+  sim_synchronize(0);
+  Alloc(256 * kMiB, Attached());
+  const uint64_t before = Driver().memory_calls;
+  Alloc(256 * kMiB, finished);
+  EXPECT_EQ(Driver().memory_calls, before);
+}
+
 // Expandable segments give each stream its own peak.
 TEST_F(Policy, StreamsThatLagHoldNoMoreThanTheirOwnPeaksAndNobodyWaits) {
   for (const size_t count : {3, 6}) {
