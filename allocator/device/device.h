@@ -37,6 +37,7 @@ struct weir_allocator {
 };
 
 static inline weir_device *pool_device(const weir_pool *pool) {
+  assert(pool->cache->driver->device);
   return pool->cache->driver->device;
 }
 
