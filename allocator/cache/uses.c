@@ -63,7 +63,8 @@ static weir_status add_use(block_t *block, stream_t *stream) {
 
 weir_status block_add_use(block_t *block, const stream_ref_t *ref) {
   weir_pool *pool = block_pool(block);
-  assert(block->state == BLOCK_LIVE && ref->stream->keeper == &pool->cache->streams);
+  assert(block->state == BLOCK_LIVE && pool->cache);
+  assert(ref->stream->keeper == &pool->cache->streams);
   if (ref->capturing && !capture_find_pool(&pool->cache->streams, ref, &pool->graphs)) {
     weir_pool *graph_pool = NULL;
     TRY(pool_for_capture(pool->cache, ref, &graph_pool));
