@@ -23,12 +23,14 @@ add_weir() {
   launcher+=(env XDG_CACHE_HOME="$work/cache")
 }
 
-# usage: run_pytest "PATH..." [ARGUMENT...] The array `launcher` goes before the command.
+# usage: run_pytest "PATH..." [ARGUMENT...] The array `launcher` goes before the command, and
+# `python_options` after its first word.
 # PyTorch is imported many times, and takes much longer each time without its bytecode.
 run_pytest() {
   local pytest
   pytest=$(third_party/provide_wheels "$python" pytest pytest)
   PYTHONPATH+=:$pytest PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=${pytest%/*}/bytecode \
-    "${launcher[@]}" "$python" -m pytest -p harness -p no:cacheprovider -q -o testpaths="$1" \
+    "${launcher[@]}" "$python" "${python_options[@]}" \
+    -m pytest -p harness -p no:cacheprovider -q -o testpaths="$1" \
     --junitxml="$(mktemp "$results/XXXXXX.xml")" "${@:2}"
 }

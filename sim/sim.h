@@ -54,6 +54,12 @@ typedef struct sim_config {
   bool unchecked;
   bool abort_on_violation; /* false */
   bool print_violations;   /* false */
+  /* true. If false, a reservation that asks for no alignment never starts on a granule. PyTorch's
+   * own expandable segments rely on one that does. */
+  bool aligned_reservations;
+  bool mapping_waits;    /* false. If true, a grant or an unmap stalls until the device is idle. */
+  bool grant_needs_idle; /* false. If true, a grant gives NOT_READY until then, as on WSL. */
+  size_t mapping_bytes;  /* 0: of the device's memory, for each mapping's page tables */
 } sim_config;
 
 sim_config sim_defaults(void);
@@ -80,6 +86,10 @@ void sim_hold_memory(int device, size_t bytes);
 void sim_set_device(int device); /* like cudaSetDevice; SIM_NO_DEVICE empties the context stack */
 int sim_current_device(void);    /* or SIM_NO_DEVICE */
 int sim_context_depth(void);     /* of this thread's stack */
+/* Pushes a new green context. It has its own default stream, and synchronizing the primary context
+ * waits for its work too. */
+void sim_push_green_context(int device);
+void sim_pop_context(void);
 
 void *sim_stream_create(int device); /* NON_BLOCKING */
 void *sim_stream_create_blocking(int device);

@@ -41,7 +41,10 @@ static weir_status choose_pool(order_t *order, const stream_ref_t *ref) {
   cache_t *cache = &order->device->cache;
   if (!order->pool) order->pool = routes_find_pool(&cache->streams, order->stream, ref);
   if (ref->capturing) TRY(pool_for_capture(cache, ref, &order->pool));
-  if (!order->pool) order->pool = &cache->default_pool;
+  if (!order->pool && !(order->pool = pool_usual(cache))) {
+    const weir_pool_options plain = {.name = "plain", .backing = WEIR_BACKING_PLAIN};
+    if (!(order->pool = cache->plain_pool = pool_create(cache, &plain))) return no_host_memory();
+  }
   if (order->pool->options.unsplit && order->alignment > UNIT) {
     return FAIL(WEIR_ERROR_BAD_ALIGNMENT, "an unsplit pool has only its segments' alignment");
   }
@@ -190,16 +193,16 @@ static NOINLINE void *take_nearly_warm(weir_device *device, weir_pool *pool, siz
                                        void *handle) {
   cache_t *cache = &device->cache;
   stream_t *owner = stream_attached(&cache->streams, handle);
-  if (!owner || driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
+  if (!owner || driver_slow_reasons(&device->driver) & ~SLOW_POOL_CHOICE) return NULL;
   if (!pool && cache->streams.routes) {
     owner->refs++; /* a predicate runs with the lock let go, and anything may change */
     pool = routes_find_pool(&cache->streams, handle, &(stream_ref_t){.stream = owner});
     owner->refs--;
     if (owner->mode != STREAM_ATTACHED) return NULL;
-    if (driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
+    if (driver_slow_reasons(&device->driver) & ~SLOW_POOL_CHOICE) return NULL;
   }
-  if (!pool) pool = &cache->default_pool;
-  if (pool->options.unsplit) return NULL;
+  if (!pool) pool = pool_usual(cache);
+  if (!pool || pool->options.unsplit) return NULL;
   stream_lists_t *lists = stream_lists_find(owner, pool);
   void *taken = take_from(&cache->heap, lists, size, pool->arenas->pool_stats);
   return taken ? taken : take_from_sibling(&cache->heap, lists, size);

@@ -3,6 +3,8 @@
 #include "allocator/device/backends.h"
 #include "allocator/device/process.h"
 #include "allocator/options/options.h"
+#include "allocator/share/exporter.h"
+#include "allocator/share/importer.h"
 
 /* The context is the allocator's from now on, or is destroyed. */
 static weir_status add_builtin(weir_allocator *allocator, int type, const weir_backend *table,
@@ -55,7 +57,9 @@ void weir_destroy(weir_allocator *allocator) {
   saved_error_t error = error_save(WEIR_OK); /* callers clean up before they report */
   process_remove(allocator);
   (void)weir_trace_stop(allocator);
+  exporter_destroy(allocator);
   devices_destroy(allocator);
+  importer_destroy(allocator);
   backends_destroy(allocator);
   free(allocator);
   error_restore(&error);

@@ -103,7 +103,9 @@ weir_status weir_capture_begin(weir_pool *pool, const weir_route *rule) {
   collect_all(&device->cache);
   graphs_declare(&pool->graphs);
   in_flight_drain(&device->debug_checks, &device->driver.lock);
-  device_leave_mapping(device, WEIR_OK);
+  backing_leave(&device->backing); /* which a segment_free may be waiting for */
+  in_flight_drain(&device->backing.handing_back, &device->driver.lock);
+  device_leave(device, WEIR_OK);
   remote_note_capture(device);
   return WEIR_OK;
 }

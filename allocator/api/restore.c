@@ -159,15 +159,15 @@ static weir_status visit(const target_t *target, visitor_fn *visitor) {
   return WEIR_OK;
 }
 
-static weir_status check_no_graph(const target_t *target, block_t *block, bool *changed) {
+static weir_status check_not_held(const target_t *target, block_t *block, bool *changed) {
   (void)target, (void)changed;
-  bool in_graph = block->state == BLOCK_QUARANTINED;
+  bool is_held = block->state == BLOCK_QUARANTINED;
   for (size_t i = 0; i < block_use_count(block); i++) {
     const stream_t *stream = block->extra->uses.items[i];
-    in_graph |= stream->mode == STREAM_GRAPH && !stream_has_finished(stream, 0);
+    is_held |= stream_is_stand_in(stream) && !stream_has_finished(stream, 0);
   }
-  if (!in_graph) return WEIR_OK;
-  return FAIL(WEIR_ERROR_BUSY, "another pool's graph uses the memory at %p",
+  if (!is_held) return WEIR_OK;
+  return FAIL(WEIR_ERROR_BUSY, "another process or another pool's graph uses the memory at %p",
               as_pointer(block->address));
 }
 
@@ -251,7 +251,7 @@ static weir_status restore(weir_pool *pool, const weir_snapshot *snapshot, targe
   TRY(list_targets(pool, snapshot, targets));
   TRY(check_disjoint(targets));
   for (size_t i = 0; i < targets->count; i++) {
-    if (!block_in_place(&targets->items[i])) TRY(visit(&targets->items[i], check_no_graph));
+    if (!block_in_place(&targets->items[i])) TRY(visit(&targets->items[i], check_not_held));
   }
   if (!block_table_reserve(&cache->heap.blocks, 2 * targets->count)) return no_host_memory();
   free_others(pool, targets);

@@ -8,11 +8,8 @@
 #define ALLOCATOR_BACKING_BACKING_H
 
 #include "allocator/cache/cache.h"
+#include "allocator/sync/in_flight.h"
 #include "allocator/sync/mutex.h"
-
-typedef struct import {
-  void *pointer, *segment;
-} import_t;
 
 typedef struct backing {
   cache_t *cache;
@@ -21,15 +18,22 @@ typedef struct backing {
   struct {
     weir_backing kind;
     double slack;
-    bool rdma;
+    unsigned chunk_flags;
   } settings;
   size_t limit;           /* on reserved bytes; 0 means none */
   size_t usable_capacity; /* the reserved bytes at which the driver was last seen to be full */
-  bool virtual_works, virtual_broken, rdma_broken;
-  bool untangled; /* see policy/miss.c */
+  bool virtual_works, virtual_has_failed, virtual_broken;
+  unsigned broken_chunk_flags;
+  bool untangled;        /* see policy/miss.c */
+  bool owes_device_wait; /* see release.h */
   uint64_t peers;
   struct listener *listeners;
-  ARRAY_OF(import_t) imports; /* under the mutex alone */
+  ARRAY_OF(struct import *) imports; /* under the mutex alone */
+
+  /* For pools with their own segment_alloc (see source.h), and under the lock alone. */
+  size_t incoming_segments, incoming_bytes;
+  struct source_segment *outgoing;
+  in_flight_t handing_back;
 } backing_t;
 
 static inline bool backing_is_mine(const backing_t *backing) {
@@ -47,6 +51,9 @@ static inline weir_status backing_enter(backing_t *backing) {
               backing->driver->label);
 }
 
-static inline void backing_leave(backing_t *backing) { mutex_release(&backing->mapping_mutex); }
+static inline void backing_leave(backing_t *backing) {
+  backing->owes_device_wait = false;
+  mutex_release(&backing->mapping_mutex);
+}
 
 #endif

@@ -11,11 +11,18 @@ static size_t device_ceiling(const backing_t *backing) {
 }
 
 size_t budget_room_in_pool(const weir_pool *pool) {
-  return pool->options.limit ? saturating_sub(pool->options.limit, pool_footprint(pool)) : SIZE_MAX;
+  size_t limit = pool->options.limit;
+  return limit ? saturating_sub(limit, pool_footprint(pool) + pool->incoming_bytes) : SIZE_MAX;
 }
 
 size_t budget_room_on_device(const backing_t *backing) {
-  return saturating_sub(device_ceiling(backing), reserved_on(backing));
+  return saturating_sub(device_ceiling(backing), reserved_on(backing) + backing->incoming_bytes);
+}
+
+size_t budget_room_under_limits(const backing_t *backing, const weir_pool *pool) {
+  size_t taken = reserved_on(backing) + backing->incoming_bytes;
+  size_t on_device = backing->limit ? saturating_sub(backing->limit, taken) : SIZE_MAX;
+  return MIN(on_device, budget_room_in_pool(pool));
 }
 
 budget_t budget_of(const backing_t *backing, const weir_pool *pool) {
@@ -49,7 +56,8 @@ bool budget_prefers_growth(const backing_t *backing, const request_t *request, s
          !budget_excess(backing, request->size, bytes, MAX(backing->settings.slack, earned));
 }
 
-/* The host makes room by dropping its own caches, so what it calls free is no bound. */
+/* The host makes room by dropping its own caches, so what it calls free is no bound. The result may
+ * exceed the capacity, since what a segment_alloc gave need not be on the device. */
 void budget_measure(backing_t *backing) {
   driver_t *driver = backing->driver;
   size_t available = SIZE_MAX;
@@ -57,9 +65,9 @@ void budget_measure(backing_t *backing) {
       DRIVER_CALL_UNLOCKED(driver, available, &available)) {
     available = SIZE_MAX;
   }
-  size_t reserved = reserved_on(backing);
+  size_t capacity = driver->traits.capacity, reserved = reserved_on(backing);
   backing->usable_capacity =
-      reserved + MIN(available, saturating_sub(driver->traits.capacity, reserved));
+      available == SIZE_MAX ? MAX(capacity, reserved) : reserved + MIN(available, capacity);
 }
 
 weir_status budget_note(backing_t *backing, weir_status status) {

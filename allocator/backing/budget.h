@@ -12,6 +12,9 @@ size_t budget_room_on_device(const backing_t *backing);
 /* The tighter of the two. */
 budget_t budget_of(const backing_t *backing, const weir_pool *pool);
 
+/* Whatever the driver has left. */
+size_t budget_room_under_limits(const backing_t *backing, const weir_pool *pool);
+
 /* By how much `growth` more would put reserved memory over the peak of allocated memory and its
  * `slack`, once a request of `size` is served. */
 size_t budget_excess(const backing_t *backing, size_t size, size_t growth, double slack);

@@ -4,6 +4,7 @@
 #include "allocator/backing/budget.h"
 #include "allocator/backing/callbacks.h"
 #include "allocator/backing/release.h"
+#include "allocator/backing/source.h"
 #include "allocator/base/log.h"
 #include "allocator/cache/observe.h"
 #include "allocator/cache/stitch.h"
@@ -17,6 +18,11 @@ static block_t *set_record_aside(heap_t *heap) {
   return block_table_reserve(&heap->blocks, 1) ? block_table_take(&heap->blocks) : NULL;
 }
 
+/* Leaves room for those that other threads are waiting for. */
+static bool reserve_chunks(const backing_t *backing, size_t count) {
+  return ARRAY_RESERVE(backing->cache->heap.chunks, count + backing->incoming_segments);
+}
+
 static void book_chunk(const chunk_t *chunk) {
   chunk->arena->footprint += chunk->footprint;
   BOOK(chunk->arena, ledger_reserve, arena_kind(chunk->arena), (int64_t)chunk->footprint);
@@ -24,41 +30,36 @@ static void book_chunk(const chunk_t *chunk) {
 
 /* ---- Plain segments ---- */
 
-/* With the lock let go. */
 static weir_status allocate_segment(backing_t *backing, const request_t *request, chunk_t *chunk) {
-  const weir_pool_options *options = &request->arena->pool->options;
+  driver_t *driver = backing->driver;
   void *base = NULL;
-  if (options->segment_alloc) {
-    TRY(driver_ready(backing->driver));
-    base = options->segment_alloc(options->user, chunk->footprint, request->list->owner->handle);
-    if (!base) return FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the pool's segment_alloc gave null");
+  if (arena_has_source(request->arena)) {
+    TRY(source_take(backing, request, chunk->footprint, &base));
   } else {
-    TRY(DRIVER_CALL(backing->driver, allocate, chunk->footprint, &base));
+    TRY(budget_note(backing, DRIVER_CALL_UNLOCKED(driver, allocate, chunk->footprint, &base)));
   }
   chunk->handle = (uintptr_t)base;
   chunk->address = round_up(chunk->handle, UNIT);
   chunk->size = round_down(chunk->handle + chunk->footprint, UNIT) - chunk->address;
-  callbacks_announce(backing, chunk, chunk->address, true);
-  return WEIR_OK;
+  return UNLOCKED(driver, (callbacks_announce(backing, chunk, chunk->address, true), WEIR_OK));
 }
 
 static weir_status add_plain_segment(backing_t *backing, const request_t *request, size_t size) {
   arena_t *arena = request->arena;
   heap_t *heap = arena->heap;
   segment_t *segment = malloc(sizeof *segment);
-  chunk_t *chunk = malloc(sizeof *chunk);
-  block_t *record =
-      segment && chunk && ARRAY_RESERVE(heap->chunks, 1) ? set_record_aside(heap) : NULL;
+  chunk_t *chunk = malloc(arena_has_source(arena) ? sizeof(source_segment_t) : sizeof *chunk);
+  block_t *record = segment && chunk && reserve_chunks(backing, 1) ? set_record_aside(heap) : NULL;
   weir_status status = record ? WEIR_OK : no_host_memory();
   if (record) {
     *chunk = (chunk_t){.footprint = size, .arena = arena, .segment = segment, .plain = true};
-    status = UNLOCKED(backing->driver, allocate_segment(backing, request, chunk));
+    status = allocate_segment(backing, request, chunk);
     block_table_give(&heap->blocks, record);
   }
   if (status) {
     free(segment);
     free(chunk);
-    return budget_note(backing, status);
+    return status;
   }
   if (chunk->address != chunk->handle) heap->geometry.unaligned_segments = true;
   block_t *whole = segment_init(segment, arena, chunk->address, chunk->size, true);
@@ -71,28 +72,36 @@ static weir_status add_plain_segment(backing_t *backing, const request_t *reques
 
 static weir_status grow_plain(backing_t *backing, growth_t *growth) {
   const request_t *request = growth->request;
-  (void)release_host_surplus(backing, request, request->padded_size);
+  bool has_outgrown = release_host_surplus(backing, request, request->padded_size);
   budget_t budget = budget_of(backing, request->arena->pool);
-  size_t size = placement_segment_size(request, budget);
+  size_t size = placement_segment_size(request, budget, has_outgrown);
+  if (arena_has_source(request->arena)) {
+    budget.room = budget_room_under_limits(backing, request->arena->pool);
+  }
   growth->shortfall = saturating_sub(size, budget.room);
   return growth->shortfall ? WEIR_ERROR_OUT_OF_MEMORY : add_plain_segment(backing, request, size);
 }
 
 /* ---- Addresses ---- */
 
-/* With the lock let go. Settles for less, down to `least`, if address space is short. */
+/* With the lock let go. What a reservation does not use is lost to everyone else, so a long one is
+ * taken only where there are addresses for many more. */
 static weir_status reserve(driver_t *driver, size_t *size, size_t least, void **out) {
-  for (;;) {
-    weir_status status = DRIVER_CALL(driver, reserve, *size, out);
-    if (status != WEIR_ERROR_OUT_OF_MEMORY) return status;
-    if (*size <= least) break;
-    *size = MAX(least, round_up(*size / 4, driver->traits.granularity));
+  enum { RESERVATIONS_TO_SPARE = 8 };
+  size_t modest = MAX(least, GIB / least * least), plenty = RESERVATIONS_TO_SPARE * *size;
+  if (*size > MAX(least, GIB) && !driver->traits.demand_paged) {
+    if (DRIVER_CALL(driver, reserve, plenty, out)) {
+      *size = modest;
+    } else {
+      INSIST(DRIVER_CALL(driver, unreserve, *out, plenty));
+    }
   }
-  return FAIL(WEIR_ERROR_DRIVER, "%s is out of address space: %s", driver->label,
-              weir_last_error());
+  weir_status status = DRIVER_CALL(driver, reserve, *size, out);
+  if (status != WEIR_ERROR_OUT_OF_MEMORY || *size <= least) return status;
+  return DRIVER_CALL(driver, reserve, *size = least, out);
 }
 
-static weir_status add_addresses(backing_t *backing, const request_t *request) {
+static weir_status add_segment_of_addresses(backing_t *backing, const request_t *request) {
   heap_t *heap = request->arena->heap;
   segment_t *segment = malloc(sizeof *segment);
   block_t *record = segment ? set_record_aside(heap) : NULL;
@@ -113,6 +122,19 @@ static weir_status add_addresses(backing_t *backing, const request_t *request) {
   return WEIR_OK;
 }
 
+static weir_status add_addresses(backing_t *backing, growth_t *growth) {
+  weir_status status = add_segment_of_addresses(backing, growth->request);
+  if (status != WEIR_ERROR_OUT_OF_MEMORY) return status;
+  for (weir_pool *pool = &backing->cache->default_pool; pool; pool = pool->next) {
+    TRY(release_addresses(backing, pool));
+  }
+  status = add_segment_of_addresses(backing, growth->request);
+  if (status != WEIR_ERROR_OUT_OF_MEMORY) return status;
+  growth->lacks_addresses = true;
+  return FAIL(WEIR_ERROR_DRIVER, "%s is out of address space: %s", backing->driver->label,
+              weir_last_error());
+}
+
 /* ---- Chunks: a plan is carried out wholly or not at all ---- */
 
 typedef struct filling {
@@ -131,8 +153,8 @@ static void free_uncreated(const filling_t *job) {
  * then its addresses. */
 static bool prepare(const filling_t *job, block_t *near) {
   heap_t *heap = job->arena->heap;
-  bool ready =
-      ARRAY_RESERVE(heap->chunks, job->count) && block_table_reserve(&heap->blocks, job->count + 1);
+  bool ready = reserve_chunks(job->backing, job->count) &&
+               block_table_reserve(&heap->blocks, job->count + 1);
   for (size_t i = 0; ready && i < job->count; i++) {
     ready = (job->pieces[i].chunk = malloc(sizeof(chunk_t))) != NULL;
   }
@@ -153,6 +175,7 @@ static weir_status create_chunks(filling_t *job, unsigned flags) {
     chunk_t *chunk = job->pieces[job->created].chunk;
     TRY(budget_note(job->backing, DRIVER_CALL_UNLOCKED(driver, chunk_create, chunk->size, flags,
                                                        &chunk->handle)));
+    chunk->exportable = flags & WEIR_CHUNK_EXPORTABLE;
     book_chunk(chunk);
   }
   return WEIR_OK;
@@ -202,11 +225,11 @@ static void roll_back(const filling_t *job) {
   }
 }
 
-static weir_status fill(filling_t job, block_t *near, unsigned chunk_flags) {
-  if (!prepare(&job, near)) return no_host_memory();
-  weir_status status = create_chunks(&job, chunk_flags);
-  if (!status) status = UNLOCKED(job.backing->driver, map_chunks(&job));
-  (status ? roll_back : commit)(&job);
+static weir_status fill(filling_t *job, block_t *near, unsigned chunk_flags) {
+  if (!prepare(job, near)) return no_host_memory();
+  weir_status status = create_chunks(job, chunk_flags);
+  if (!status) status = UNLOCKED(job->backing->driver, map_chunks(job));
+  (status ? roll_back : commit)(job);
   return status;
 }
 
@@ -230,7 +253,7 @@ static weir_status add_alias(backing_t *backing, growth_t *growth, size_t *missi
 static weir_status grow_virtual(backing_t *backing, growth_t *growth, unsigned chunk_flags) {
   const request_t *request = growth->request;
   window_t window = placement_window(request);
-  if (!window.first) return add_addresses(backing, request);
+  if (!window.first) return add_addresses(backing, growth);
   budget_t budget = budget_of(backing, request->arena->pool);
   size_t missing = window.unmapped;
   bool prefers_growth = backing->cache->settings.moves == WEIR_MOVES_PRESSURE
@@ -249,7 +272,8 @@ static weir_status grow_virtual(backing_t *backing, growth_t *growth, unsigned c
   weir_status status = growth->shortfall ? WEIR_ERROR_OUT_OF_MEMORY : WEIR_OK;
   if (!planned) status = no_host_memory();
   filling_t job = {backing, request->arena, plan.pieces.items, .count = plan.pieces.count};
-  if (!status) status = fill(job, window.first, chunk_flags);
+  if (!status) status = fill(&job, window.first, chunk_flags);
+  growth->mapping_refused = status && job.count && job.created == job.count;
   if (!status) backing->virtual_works = true;
   if (!status) growth->request->grown_at = plan.pieces.items->address;
   free(plan.pieces.items);
@@ -268,8 +292,7 @@ static weir_backing backing_kind(const backing_t *backing, const arena_t *arena)
   return traits->demand_paged && has_few_blocks ? WEIR_BACKING_PLAIN : backing->settings.kind;
 }
 
-static void give_up(backing_t *backing, bool *broken, const char *feature) {
-  *broken = true;
+static void note_loss(backing_t *backing, const char *feature) {
   lock_release(&backing->driver->lock);
   log_message(WEIR_LOG_NOTE, "%s does without %s: %s", backing->driver->label, feature,
               weir_last_error());
@@ -279,6 +302,7 @@ static void give_up(backing_t *backing, bool *broken, const char *feature) {
 weir_status grow(backing_t *backing, growth_t *growth) {
   assert(backing_is_mine(backing));
   growth->shortfall = 0;
+  growth->lacks_addresses = growth->mapping_refused = false;
   weir_backing kind = backing_kind(backing, growth->request->arena);
   bool has_virtual = backing->driver->traits.granularity != 0;
   if (kind == WEIR_BACKING_VIRTUAL && !has_virtual) {
@@ -290,20 +314,33 @@ weir_status grow(backing_t *backing, growth_t *growth) {
     return grow_plain(backing, growth);
   }
 
-  bool rdma = backing->settings.rdma && !backing->rdma_broken;
-  weir_status status = grow_virtual(backing, growth, rdma ? WEIR_CHUNK_RDMA : 0);
+  unsigned flags = backing->settings.chunk_flags & ~backing->broken_chunk_flags;
+  bool worked = backing->virtual_works;
+  weir_status status = grow_virtual(backing, growth, flags);
   if (status && !growth->shortfall) {
     saved_error_t error = error_save(status);
     (void)release_sweep(backing, growth->request->arena->pool); /* what was rolled back */
     error_restore(&error);
   }
+  if (!worked && backing->virtual_works) {
+    if (backing->broken_chunk_flags & WEIR_CHUNK_RDMA) note_loss(backing, "RDMA-capable memory");
+    if (backing->broken_chunk_flags & WEIR_CHUNK_EXPORTABLE) note_loss(backing, "exportable memory");
+  }
   if (status != WEIR_ERROR_DRIVER && status != WEIR_ERROR_UNSUPPORTED) return status;
-  /* What has never worked is given up for good. What has may only have had a bad moment. */
-  if (rdma && !backing->virtual_works) {
-    give_up(backing, &backing->rdma_broken, "RDMA-capable memory");
+  /* What has never worked gets a second try, and is then given up for good, one thing at a time.
+   * What has may only have had a bad moment. */
+  bool gives_up = !backing->virtual_works && !growth->lacks_addresses;
+  if (gives_up && !backing->virtual_has_failed) return backing->virtual_has_failed = true, WEIR_OK;
+  if (gives_up && flags) {
+    backing->broken_chunk_flags |= flags & WEIR_CHUNK_RDMA ? WEIR_CHUNK_RDMA : flags;
     return WEIR_OK;
   }
   if (!may_fall_back) return status;
-  if (!backing->virtual_works) give_up(backing, &backing->virtual_broken, "virtual backing");
-  return grow_plain(backing, growth);
+  if (gives_up) {
+    backing->virtual_broken = true;
+    note_loss(backing, "virtual backing");
+  }
+  status = grow_plain(backing, growth);
+  if (status && growth->lacks_addresses) budget_measure(backing); /* it is not memory that lacks */
+  return status;
 }

@@ -9,6 +9,8 @@ typedef struct growth {
   request_t *request;
   int aliases_left; /* that it may yet map */
   size_t shortfall; /* of room, if that is why it failed; 0 if the driver refused */
+  bool mapping_refused; /* and not the memory itself */
+  bool lacks_addresses;
 } growth_t;
 
 /* Takes one step towards room for the request: more addresses, more memory, or an alias. Success

@@ -2,11 +2,13 @@
 
 #include "allocator/backing/alias.h"
 #include "allocator/backing/callbacks.h"
+#include "allocator/backing/source.h"
 #include "allocator/cache/cross_stream.h"
 #include "allocator/cache/observe.h"
 #include "allocator/cache/pool.h"
 #include "allocator/heap/free_list.h"
 #include "allocator/heap/segment.h"
+#include "allocator/stream/events.h"
 
 /* ---- Driver calls, with the lock let go ---- */
 
@@ -17,13 +19,9 @@ static weir_status unmap(backing_t *backing, const chunk_t *chunk, bool announce
 }
 
 static weir_status give_back(driver_t *driver, const chunk_t *chunk) {
-  const weir_pool_options *options = &chunk->arena->pool->options;
   if (!chunk->plain) return DRIVER_CALL(driver, chunk_release, chunk->handle);
-  void *base = as_pointer(chunk->handle);
-  if (!options->segment_free) return DRIVER_CALL(driver, deallocate, base, chunk->footprint);
-  TRY(driver_ready(driver));
-  options->segment_free(options->user, base, chunk->footprint);
-  return WEIR_OK;
+  if (arena_has_source(chunk->arena)) return driver_ready(driver); /* see end_chunk */
+  return DRIVER_CALL(driver, deallocate, as_pointer(chunk->handle), chunk->footprint);
 }
 
 static weir_status unreserve(driver_t *driver, const segment_t *segment) {
@@ -47,6 +45,14 @@ static weir_status unmap_next(backing_t *backing, heap_t *heap) {
   return WEIR_OK;
 }
 
+static void end_chunk(backing_t *backing, chunk_t *chunk) {
+  if (arena_has_source(chunk->arena)) {
+    source_queue(backing, chunk);
+  } else {
+    free(chunk);
+  }
+}
+
 static weir_status release_next(backing_t *backing, heap_t *heap) {
   chunk_t *chunk = heap->releasing;
   TRY(aliases_forget(backing, chunk));
@@ -54,7 +60,21 @@ static weir_status release_next(backing_t *backing, heap_t *heap) {
   heap->releasing = chunk->next_releasing;
   chunk->arena->footprint -= chunk->footprint;
   BOOK(chunk->arena, ledger_reserve, arena_kind(chunk->arena), -(int64_t)chunk->footprint);
-  free(chunk);
+  end_chunk(backing, chunk);
+  return WEIR_OK;
+}
+
+void release_as_if_by_free(backing_t *backing) {
+  const cache_t *cache = backing->cache;
+  backing->owes_device_wait = cache->settings.handoff == WEIR_HANDOFF_ALL && cache->streams.ordered;
+}
+
+static weir_status pay_device_wait(backing_t *backing) {
+  cache_t *cache = backing->cache;
+  if (!backing->owes_device_wait || capture_may_be_open(&cache->streams)) return WEIR_OK;
+  cache->heap.stats.counters.host_waits++;
+  TRY(streams_wait_for_device(&cache->streams));
+  backing->owes_device_wait = false;
   return WEIR_OK;
 }
 
@@ -62,6 +82,7 @@ weir_status release_sweep(backing_t *backing, weir_pool *pool) {
   assert(backing_is_mine(backing));
   cache_t *cache = backing->cache;
   heap_t *heap = &cache->heap;
+  if (heap->unmapping) TRY(pay_device_wait(backing));
   while ((heap->unmapping || heap->releasing) && !capture_is_open(&cache->streams)) {
     TRY(heap->unmapping ? unmap_next(backing, heap) : release_next(backing, heap));
   }
@@ -164,18 +185,16 @@ void release_ownerless_pools(backing_t *backing) {
   }
 }
 
-/* Pages that are mapped on demand are cheap to get again, so they may exceed the peak of allocated
- * bytes by an eighth. Pinning is slow, so other memory may double it. A surplus that is worth only
- * a few calls is left alone. */
+/* Reserved memory may exceed the peak of allocated bytes by an eighth. A surplus that is worth only a
+ * few calls is left alone. */
 bool release_host_surplus(backing_t *backing, const request_t *request, size_t growth) {
   const weir_device_traits *traits = &backing->driver->traits;
-  if (!traits->host_memory) return false;
+  if (!traits->host_memory || pool_keeps_memory(request->arena->pool)) return false;
   const ledger_t *stats = &backing->cache->heap.stats;
   size_t reserved = ledger_reserved(stats);
   size_t peak = MAX(backing->cache->peak_allocated, ledger_held(stats) + request->padded_size);
-  size_t surplus =
-      saturating_sub(reserved + growth, peak + (traits->demand_paged ? peak / 8 : peak));
-  if (surplus <= (traits->demand_paged ? 16 : 64) * MIB) return false;
+  size_t surplus = saturating_sub(reserved + growth, peak + peak / 8);
+  if (surplus <= 16 * MIB) return false;
   collect_pool(request->arena->pool);
   (void)release_from_pool(backing, request->arena->pool, surplus);
   return ledger_reserved(stats) < reserved;
@@ -199,10 +218,13 @@ void release_everything(backing_t *backing) {
     unmap_for_good(backing, heap->chunks.items[i], true);
     chunk_queue_release(heap->chunks.items[i]);
   }
-  for (chunk_t *chunk; (chunk = heap->releasing); free(chunk)) {
+  for (chunk_t *chunk; (chunk = heap->releasing); end_chunk(backing, chunk)) {
     heap->releasing = chunk->next_releasing;
     INSIST(give_back(backing->driver, chunk));
   }
+  lock_acquire(&backing->driver->lock);
+  sources_hand_back(backing);
+  lock_release(&backing->driver->lock);
   for (weir_pool *pool = pools; pool; pool = pool->next) {
     for (arena_t *arena = pool->arenas; arena < pool->arenas + CLASS_COUNT; arena++) {
       for (segment_t *segment; (segment = arena->segments); free(segment)) {

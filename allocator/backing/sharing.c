@@ -2,7 +2,7 @@
 
 #include "allocator/heap/segment.h"
 
-/* ---- Peers. These two run with the lock let go. ---- */
+/* ---- Peers. The first three run with the lock let go. ---- */
 
 static weir_status grant_chunks(driver_t *driver, const heap_t *heap, uint64_t peers) {
   chunk_t *const *chunks = heap->chunks.items;
@@ -30,48 +30,89 @@ static weir_status grant_aliases(driver_t *driver, const weir_pool *pool, uint64
   return WEIR_OK;
 }
 
-weir_status sharing_enable_peer(backing_t *backing, int peer) {
+static weir_status grant_import(driver_t *driver, const import_t *import, uint64_t peers) {
+  if (!import->mapped) return WEIR_OK;
+  return DRIVER_CALL(driver, grant, as_pointer(import->base), import->mapped, peers);
+}
+
+weir_status sharing_grant_peer(backing_t *backing, int peer) {
   assert(backing_is_mine(backing));
   driver_t *driver = backing->driver;
   uint64_t peers = backing->peers | (uint64_t)1 << peer;
   if (peers == backing->peers) return WEIR_OK;
-  TRY(DRIVER_CALL_UNLOCKED(driver, enable_peer, peer));
   TRY(UNLOCKED(driver, grant_chunks(driver, &backing->cache->heap, peers)));
   for (const weir_pool *pool = &backing->cache->default_pool; pool; pool = pool->next) {
     TRY(UNLOCKED(driver, grant_aliases(driver, pool, peers)));
+  }
+  for (size_t i = 0; i < backing->imports.count; i++) {
+    TRY(UNLOCKED(driver, grant_import(driver, backing->imports.items[i], peers)));
   }
   backing->peers = peers;
   return WEIR_OK;
 }
 
-/* ---- Imports ---- */
+/* ---- Imports. The first two run with the lock let go. ---- */
 
-weir_status sharing_import(backing_t *backing, const weir_ipc_handle *handle, void **out) {
-  assert(backing_is_mine(backing));
-  if (!ARRAY_RESERVE(backing->imports, 1)) return no_host_memory();
-  void *segment = NULL;
-  TRY(DRIVER_CALL_UNLOCKED(backing->driver, ipc_open, handle->segment, &segment));
-  *out = as_pointer((uintptr_t)segment + handle->offset);
-  backing->imports.items[backing->imports.count++] = (import_t){*out, segment};
+static weir_status map_import(driver_t *driver, import_t *import, uint64_t peers) {
+  const imported_chunk_t *chunks = import->chunks.items;
+  size_t size = 0;
+  for (size_t i = 0; i < import->chunks.count; i++) size += chunks[i].size;
+  void *base = NULL;
+  TRY(size ? DRIVER_CALL(driver, reserve, size, &base)
+           : DRIVER_CALL(driver, ipc_open, import->place.segment, &base));
+  import->base = (uintptr_t)base;
+  import->reserved = size;
+  for (size_t i = 0; i < import->chunks.count; import->mapped += chunks[i++].size) {
+    void *address = as_pointer(import->base + import->mapped);
+    TRY(DRIVER_CALL(driver, map, address, chunks[i].size, chunks[i].handle));
+  }
+  return grant_import(driver, import, peers);
+}
+
+/* After a failure it can be tried again. */
+static weir_status unmap_import(driver_t *driver, import_t *import) {
+  void *base = as_pointer(import->base);
+  if (import->mapped) TRY(DRIVER_CALL(driver, unmap, base, import->mapped));
+  import->mapped = 0;
+  for (; import->chunks.count; import->chunks.count--) {
+    TRY(DRIVER_CALL(driver, chunk_release, import->chunks.items[import->chunks.count - 1].handle));
+  }
+  if (!base) return WEIR_OK;
+  TRY(import->reserved ? DRIVER_CALL(driver, unreserve, base, import->reserved)
+                       : DRIVER_CALL(driver, ipc_close, base));
+  import->base = 0;
   return WEIR_OK;
 }
 
-weir_status sharing_close_import(backing_t *backing, const void *pointer) {
+weir_status import_open(backing_t *backing, import_t *import) {
   assert(backing_is_mine(backing));
-  for (size_t i = 0; i < backing->imports.count; i++) {
-    import_t *import = &backing->imports.items[i];
-    if (import->pointer != pointer) continue;
-    TRY(DRIVER_CALL_UNLOCKED(backing->driver, ipc_close, import->segment));
-    *import = backing->imports.items[--backing->imports.count];
+  if (!ARRAY_RESERVE(backing->imports, 1)) return no_host_memory();
+  TRY(UNLOCKED(backing->driver, map_import(backing->driver, import, backing->peers)));
+  backing->imports.items[backing->imports.count++] = import;
+  return WEIR_OK;
+}
+
+weir_status import_close(backing_t *backing, const void *pointer, import_t **out) {
+  assert(backing_is_mine(backing));
+  for (size_t i = backing->imports.count; i--;) {
+    if (import_pointer(*out = backing->imports.items[i]) != pointer) continue;
+    TRY(UNLOCKED(backing->driver, unmap_import(backing->driver, *out)));
+    backing->imports.items[i] = backing->imports.items[--backing->imports.count];
     return WEIR_OK;
   }
   return FAIL(WEIR_ERROR_FOREIGN_POINTER, "%p is not imported on %s", pointer,
               backing->driver->label);
 }
 
+void import_destroy(driver_t *driver, import_t *import) {
+  INSIST(unmap_import(driver, import));
+  free(import->chunks.items);
+  free(import);
+}
+
 void sharing_destroy(backing_t *backing) {
   for (size_t i = 0; i < backing->imports.count; i++) {
-    (void)DRIVER_CALL(backing->driver, ipc_close, backing->imports.items[i].segment);
+    import_destroy(backing->driver, backing->imports.items[i]);
   }
   free(backing->imports.items);
 }

@@ -7,6 +7,7 @@
 
 /* Fixed room, so that reporting a lack of memory needs none. */
 static _Thread_local char last_error[ERROR_MESSAGE_SIZE];
+static _Thread_local weir_status last_status;
 
 const char *weir_version(void) { return WEIR_VERSION; }
 
@@ -20,6 +21,12 @@ weir_status weir_fail(weir_status status, const char *format, ...) {
   va_end(arguments);
   snprintf(last_error, sizeof last_error, "%s", length < 0 ? weir_status_name(status) : message);
   text_make_printable(last_error); /* it may quote a caller's text, and go to a terminal */
+  return last_status = status;
+}
+
+weir_status error_take_status(void) {
+  weir_status status = last_status;
+  last_status = WEIR_OK;
   return status;
 }
 

@@ -1,5 +1,5 @@
 /* All that weir asks of the operating system beyond ISO C and the POSIX calls that every system
- * has. A port supplies one file like os_linux.c. */
+ * has. A port supplies files like os_linux.c and os_linux_channel.c. */
 #ifndef ALLOCATOR_BASE_OS_H
 #define ALLOCATOR_BASE_OS_H
 
@@ -42,7 +42,29 @@ void os_wait_while(atomic_uint *word, unsigned expected, const atomic_bool *flag
 /* One turn of a spin. */
 void os_relax(void);
 
+/* ---- Channels, which carry whole messages between processes of one user ----
+ *
+ * They are file descriptors that poll accepts. A forked child inherits none. Each call that can
+ * fail gives an errno: EPERM if the other side is another user's, and EPIPE if it has gone. */
+
+/* A name leaves nothing behind when its process ends. */
+int os_channel_listen(const char *name, int *out);
+int os_channel_accept(int listener, int *out);
+int os_channel_connect(const char *name, int *out);
+int os_channel_pair(int out[2]);
+void os_channel_close(int channel); /* ignores -1 */
+
+/* A message may carry one file descriptor, or else -1. A null `file` refuses any. */
+int os_channel_send(int channel, const void *message, size_t size, int file, bool may_wait);
+int os_channel_receive(int channel, void *message, size_t size, int *file);
+
+/* A file that turns readable once the other side's process is wholly gone; -1 if there is none. */
+int os_channel_watch_process(int channel);
+
 /* ---- The process ---- */
+
+/* Bytes that nobody can guess. Gives an errno. */
+int os_random(void *out, size_t size);
 
 bool os_is_main_thread(void);
 

@@ -134,6 +134,8 @@ void os_relax(void) {
 
 /* ---- The process ---- */
 
+int os_random(void *out, size_t size) { return getentropy(out, size) == 0 ? 0 : errno; }
+
 bool os_is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
 
 /* glibc's hook for the destructors of C++'s thread_local. */

@@ -35,6 +35,9 @@ static inline weir_status no_host_memory(void) {
   return FAIL(WEIR_ERROR_HOST_MEMORY, "no host memory for weir's own records");
 }
 
+/* That of the thread's latest failure since the last call, if any. */
+weir_status error_take_status(void);
+
 enum { ERROR_MESSAGE_SIZE = 768 };
 
 /* Carries a failure across clean-up that may itself fail, and so overwrite the message. */

@@ -11,11 +11,23 @@ enum { POOL_NAME_SIZE = 64 };
 
 typedef struct cache cache_t;
 
+enum { SHARE_TOKEN_SIZE = 16 };
+
+/* A block that other processes may open. They count as one of its uses. */
+typedef struct share {
+  stream_t importers;
+  block_t *block;
+  unsigned char token[SHARE_TOKEN_SIZE]; /* which its handles hold */
+  size_t abandoned;                      /* opens that ended with their process */
+  struct share *next_spare;
+} share_t;
+
 /* What only some active blocks need. */
 typedef struct block_extra {
   uint64_t free_epoch; /* if pending */
   uint64_t capture;    /* in which a borrowed stream allocated it, if any */
   tag_t *label;
+  share_t *share;
   ARRAY_OF(stream_t *) uses;
   struct block_extra *next_spare;
 } block_extra_t;
@@ -55,6 +67,7 @@ struct weir_pool {
   weir_pool_options options;
   bool ownerless; /* goes once it is empty */
   size_t refs;    /* requests in progress */
+  size_t incoming_bytes; /* that its segment_alloc is being asked for */
   graph_refs_t graphs;
   pending_queue_t pending_on_captures;
   stream_lists_t *lists, *next_to_ask;
@@ -70,6 +83,7 @@ struct cache {
   driver_t *driver;
   pending_queue_t *pending;    /* those that are not empty */
   block_extra_t *spare_extras; /* with room for uses */
+  share_t *spare_shares;       /* a queue in one may still be looked at, so none is freed */
   struct {
     weir_stream_wait stream_wait;
     weir_moves moves;
@@ -84,6 +98,7 @@ struct cache {
   size_t ownerless_pools;
   uint64_t scans;
   atomic_uint_least64_t *last_pool_id; /* the allocator's */
+  weir_pool *plain_pool; /* stands in for the default one under SLOW_PLAIN */
   weir_pool default_pool;              /* and the head of the list */
 };
 

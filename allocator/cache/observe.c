@@ -60,7 +60,7 @@ void observe_present_state(const cache_t *cache) {
     trace_block(RECORD_ALLOC, block, block->list->owner);
     for (size_t i = 0; i < block_use_count(block); i++) {
       const stream_t *stream = block->extra->uses.items[i];
-      if (stream->mode != STREAM_GRAPH) trace_block(RECORD_USE, block, stream);
+      if (!stream_is_stand_in(stream)) trace_block(RECORD_USE, block, stream);
     }
   }
 }

@@ -17,6 +17,23 @@ static inline bool pool_is_frozen(const weir_pool *pool) {
   return graphs_may_replay(&pool->graphs);
 }
 
+/* Whether its owner alone says when its idle memory goes. */
+static inline bool pool_keeps_memory(const weir_pool *pool) {
+  return pool->options.keeps_memory && !pool->ownerless;
+}
+
+static inline bool pool_has_addresses(const weir_pool *pool) {
+  size_t addresses = 0;
+  for (int i = 0; i < CLASS_COUNT; i++) addresses += pool->arenas[i].address_space;
+  return addresses != 0;
+}
+
+/* For a request that nothing sends elsewhere. Null if that is the plain pool, and it is not made
+ * yet. */
+static inline weir_pool *pool_usual(cache_t *cache) {
+  return driver_slow_reasons(cache->driver) & SLOW_PLAIN ? cache->plain_pool : &cache->default_pool;
+}
+
 /* The pool starts zeroed. */
 void pool_init(weir_pool *pool, cache_t *cache, uint64_t id);
 

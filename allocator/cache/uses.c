@@ -16,10 +16,18 @@ block_extra_t *block_extra_create(cache_t *cache, tag_t *label) {
   return extra;
 }
 
+static void keep_if_unused(cache_t *cache, share_t *share) {
+  if (share->importers.refs || share->importers.opens) return;
+  share->next_spare = cache->spare_shares;
+  cache->spare_shares = share;
+}
+
 void block_extra_destroy(cache_t *cache, block_extra_t *extra) {
   if (!extra) return;
   while (extra->uses.count) extra->uses.items[--extra->uses.count]->refs--;
   if (extra->label) tag_release(extra->label);
+  if (extra->share) keep_if_unused(cache, extra->share);
+  extra->share = NULL;
   extra->next_spare = cache->spare_extras;
   cache->spare_extras = extra;
 }
@@ -28,6 +36,9 @@ void block_extras_free(cache_t *cache) {
   for (block_extra_t *extra; (extra = cache->spare_extras); free(extra)) {
     cache->spare_extras = extra->next_spare;
     free(extra->uses.items);
+  }
+  for (share_t *share; (share = cache->spare_shares); free(share)) {
+    cache->spare_shares = share->next_spare;
   }
 }
 
@@ -63,7 +74,8 @@ static weir_status add_use(block_t *block, stream_t *stream) {
 
 weir_status block_add_use(block_t *block, const stream_ref_t *ref) {
   weir_pool *pool = block_pool(block);
-  assert(block->state == BLOCK_LIVE && ref->stream->keeper == &pool->cache->streams);
+  assert(block->state == BLOCK_LIVE && pool->cache);
+  assert(ref->stream->keeper == &pool->cache->streams);
   if (ref->capturing && !capture_find_pool(&pool->cache->streams, ref, &pool->graphs)) {
     weir_pool *graph_pool = NULL;
     TRY(pool_for_capture(pool->cache, ref, &graph_pool));
@@ -74,4 +86,28 @@ weir_status block_add_use(block_t *block, const stream_ref_t *ref) {
     if (other->graphs.open_captures && other != pool) TRY(add_use(block, &other->graphs.replays));
   }
   return ref->stream == block->list->owner ? WEIR_OK : add_use(block, ref->stream);
+}
+
+weir_status block_add_share(block_t *block, const unsigned char token[SHARE_TOKEN_SIZE]) {
+  assert(block->state == BLOCK_LIVE && !block_share(block));
+  cache_t *cache = block_pool(block)->cache;
+  share_t *share = cache->spare_shares;
+  if (share) {
+    cache->spare_shares = share->next_spare;
+  } else if (!(share = malloc(sizeof *share))) {
+    return no_host_memory();
+  }
+  *share = (share_t){.importers = {.mode = STREAM_IMPORTERS, .keeper = &cache->streams},
+                     .block = block};
+  memcpy(share->token, token, sizeof share->token);
+  weir_status status = add_use(block, &share->importers);
+  if (!status) block->extra->share = share;
+  keep_if_unused(cache, share);
+  return status;
+}
+
+void share_close(cache_t *cache, share_t *share) {
+  assert(share->importers.opens && lock_is_mine(&cache->driver->lock));
+  share->importers.opens--;
+  keep_if_unused(cache, share);
 }

@@ -5,6 +5,8 @@
 #include "allocator/backing/callbacks.h"
 #include "allocator/backing/release.h"
 #include "allocator/backing/sharing.h"
+#include "allocator/backing/source.h"
+#include "allocator/cache/pool.h"
 #include "allocator/device/backends.h"
 #include "allocator/device/debug.h"
 #include "allocator/stream/events.h"
@@ -21,12 +23,16 @@ void device_apply_options(weir_device *device, const weir_options *options, bool
   backing_t *backing = &device->backing;
   backing->settings.kind = options->backing;
   backing->settings.slack = options->slack;
-  backing->settings.rdma = options->rdma;
+  bool exportable = options->exportable && device->driver.traits.exports_chunks;
+  backing->settings.chunk_flags =
+      (options->rdma ? WEIR_CHUNK_RDMA : 0) | (exportable ? WEIR_CHUNK_EXPORTABLE : 0);
   if (with_limit && !device->info.host_memory) backing->limit = options->memory_limit;
 
   history_set_limit(&device->driver.history, options->history);
   driver_set_slow(&device->driver, SLOW_HISTORY, options->history != 0);
   driver_set_slow(&device->driver, SLOW_DEBUG, options->debug);
+  bool plain = options->backing == WEIR_BACKING_PLAIN;
+  driver_set_slow(&device->driver, SLOW_PLAIN, plain && pool_has_addresses(&cache->default_pool));
 }
 
 static weir_status read_traits(const backend_t *backend, int index, weir_device_traits *traits) {
@@ -34,6 +40,7 @@ static weir_status read_traits(const backend_t *backend, int index, weir_device_
   TRY(backend->table.describe(backend->context, index, traits));
   traits->name[sizeof traits->name - 1] = '\0';
   if (!backend->table.reserve) traits->granularity = 0;
+  traits->exports_chunks &= traits->granularity && backend->table.chunk_export;
   size_t granularity = traits->granularity;
   if (granularity & (granularity - 1) || (granularity && granularity < UNIT) || granularity > GIB) {
     return FAIL(WEIR_ERROR_DRIVER, "%s:%d has an unusable granularity of %zu", backend->name, index,
@@ -142,7 +149,13 @@ weir_status device_leave(weir_device *device, weir_status status) {
 
 weir_status device_leave_mapping(weir_device *device, weir_status status) {
   backing_leave(&device->backing);
+  if (sources_are_owed(&device->backing)) sources_hand_back(&device->backing);
   return device_leave(device, status);
+}
+
+weir_status allocator_enter_sharing(weir_allocator *allocator) {
+  if (mutex_acquire(&allocator->sharing_mutex)) return WEIR_OK;
+  return FAIL(WEIR_ERROR_BUSY, "a mapping callback may not share memory between processes");
 }
 
 /* ---- Tearing down ---- */
@@ -183,7 +196,8 @@ static void wait_for_work(weir_device *device) {
   const heap_t *heap = &device->cache.heap;
   if (!wait_for_foreign_streams(&device->cache)) give_up_on(device);
   bool was_used =
-      heap->chunks.count || heap->unmapping || atomic_load(&device->cache.streams.used_remotely);
+      heap->chunks.count || heap->unmapping || device->backing.imports.count ||
+      atomic_load(&device->cache.streams.used_remotely);
   if (!was_used || !DRIVER_HAS(driver, device_synchronize)) return;
   if (DRIVER_CALL(driver, device_synchronize) && DRIVER_CALL(driver, device_synchronize)) {
     give_up_on(device);

@@ -33,6 +33,11 @@ struct weir_allocator {
   atomic_uint_least64_t last_pool_id;
   atomic_bool dumping;
   bool is_default;
+
+  mutex_t sharing_mutex; /* guards these two, which belong to allocator/share/ */
+  struct exporter *exporter;
+  struct link *links;
+
   weir_allocator *next_in_process;
 };
 
@@ -64,5 +69,8 @@ weir_status device_enter_mapping(weir_device *device);
 /* These undo the above, do what had to wait until no lock was held, and pass `status` on. */
 weir_status device_leave(weir_device *device, weir_status status);
 weir_status device_leave_mapping(weir_device *device, weir_status status);
+
+/* Takes the sharing mutex, which comes before any device's. */
+weir_status allocator_enter_sharing(weir_allocator *allocator);
 
 #endif

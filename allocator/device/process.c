@@ -136,6 +136,7 @@ static void forget_other_threads(weir_device *device) {
   routes_after_fork(&device->cache.streams);
   callbacks_after_fork(&device->backing);
   in_flight_after_fork(&device->debug_checks);
+  in_flight_after_fork(&device->backing.handing_back);
 }
 
 static void after_fork_in_child(void) {
@@ -150,6 +151,9 @@ static void after_fork_in_child(void) {
     allocator->tracing = false; /* the file is the parent's */
     recorder_init(&allocator->recorder);
     atomic_store(&allocator->dumping, false);
+    mutex_after_fork(&allocator->sharing_mutex);
+    allocator->exporter = NULL; /* its thread and all channels are gone */
+    allocator->links = NULL;
   }
   release_allocators_and_mutexes();
   unlock_list();

@@ -22,6 +22,7 @@ weir_status backend_check_table(const weir_backend *t) {
   if (!t->stream_create != !t->stream_destroy || (t->stream_create && !streams)) {
     missing = "some of the functions that its own streams need";
   }
+  if (!t->chunk_export != !t->chunk_import) missing = "one of chunk_export and chunk_import";
   if (!t->push != !t->pop) missing = "one of push and pop";
   return missing ? FAIL(WEIR_ERROR_ARGUMENT, "the back end lacks %s", missing) : WEIR_OK;
 }

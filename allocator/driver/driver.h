@@ -13,14 +13,16 @@
 
 /* Reasons for which every request on a device leaves the warm path. */
 typedef enum slow_reason {
-  SLOW_ROUTES = 1, /* only a little, and not for frees */
+  SLOW_ROUTES = 1,
   SLOW_CAPTURE = 2,
   SLOW_HISTORY = 4,
   SLOW_TRACE = 8,
   SLOW_DEBUG = 16,
   SLOW_UNORDERED = 32, /* streams use blocks, but own none */
   SLOW_LOST = 64,
-  SLOW_FORKED = 128 /* the parent's device: its records may be torn, so nothing reads them */
+  SLOW_FORKED = 128, /* the parent's device: its records may be torn, so nothing reads them */
+  SLOW_PLAIN = 256,  /* the default pool has virtual memory, which is no longer wanted */
+  SLOW_POOL_CHOICE = SLOW_ROUTES | SLOW_PLAIN /* these slow it only a little, and not its free */
 } slow_reason_t;
 
 typedef struct driver {

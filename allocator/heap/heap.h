@@ -58,7 +58,7 @@ typedef struct chunk {
   uint64_t handle;  /* for a plain segment, the driver's pointer */
   arena_t *arena;
   segment_t *segment;
-  bool plain;
+  bool plain, exportable;
   size_t alias_mappings;
   struct chunk *next_releasing;
 

@@ -65,22 +65,26 @@ static size_t chunk_size(const request_t *request, budget_t budget, size_t neede
   return size > budget.room ? MIN(size, needed) : size;
 }
 
-/* Addresses are nearly free, and with four times the capacity a long block finds a run of them
- * however the others lie. Private pools may be many, so theirs start small and grow as fast. */
+/* Addresses are short under `ulimit -v`, on WSL and on Jetson, so reservations start small. They grow
+ * fast, since no block lies across two. With four times the capacity a long block finds a run of
+ * addresses however the others lie. */
 size_t placement_reservation_size(const request_t *request) {
   const arena_t *arena = request->arena;
   const geometry_t *geometry = &arena->heap->geometry;
   size_t size = MIN(geometry->capacity, LONGEST_RANGE) * (arena->size_class == CLASS_LARGE ? 4 : 1);
-  if (arena->pool_stats) size = MIN(size, MAX(GIB, 4 * arena->address_space));
+  size = MIN(size, MAX(GIB, 4 * arena->address_space));
   /* These addresses count against the process's own limit, which it may lower at any time. */
   if (geometry->demand_paged) size = MAX(GIB, arena->address_space);
   return round_up(MIN(MAX(size, 2 * request->padded_size), LONGEST_RANGE), geometry->granularity);
 }
 
-size_t placement_segment_size(const request_t *request, budget_t budget) {
+size_t placement_segment_size(const request_t *request, budget_t budget, bool has_outgrown) {
   const arena_t *arena = request->arena;
   size_t needed = request->padded_size + (arena->heap->geometry.unaligned_segments ? UNIT : 0);
   size_t least = round_up(needed, SEGMENT_UNIT), step = growth_step(arena, budget, SEGMENT_UNIT);
+  /* Sizes that have grown will again. PyTorch rounds pinned ones up to a power of two. */
+  size_t ahead = MIN(round_up(least + least / 8, SEGMENT_UNIT), 2 * floor_power_of_two(least - 1));
+  if (has_outgrown) step = MAX(step, ahead);
   size_t size = step > least && step <= budget.room && !arena->unsplit ? step : least;
   return MAX(needed, MIN(size, arena->heap->geometry.largest_allocation));
 }

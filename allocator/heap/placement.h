@@ -41,7 +41,8 @@ bool placement_plan(const request_t *request, window_t window, size_t bytes, bud
 /* How much address space to add for a request that has found none. */
 size_t placement_reservation_size(const request_t *request);
 
-/* How long a plain segment to take: within the budget, unless the request itself is larger. */
-size_t placement_segment_size(const request_t *request, budget_t budget);
+/* How long a plain segment to take: within the budget, unless the request itself is larger.
+ * `has_outgrown` says that shorter ones have just been given back. */
+size_t placement_segment_size(const request_t *request, budget_t budget, bool has_outgrown);
 
 #endif

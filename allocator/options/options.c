@@ -10,7 +10,8 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-static const weir_options defaults = {.struct_size = sizeof defaults, .slack = 0.02};
+static const weir_options defaults = {
+    .struct_size = sizeof defaults, .slack = 0.02, .rdma = true, .exportable = true};
 
 /* ---- Pieces of text. The <ctype.h> calls follow the locale, so none is used. ---- */
 
@@ -249,6 +250,7 @@ static const option_key_t keys[] = {
     {FIELD(rdma), &flag_kind},
     {FIELD(trace_file), &path_kind},
     {FIELD(oom_snapshot_file), &path_kind},
+    {FIELD(exportable), &flag_kind},
 };
 
 static const char *const pytorch_keys[] = {

@@ -4,8 +4,10 @@
 #include "allocator/backing/callbacks.h"
 #include "allocator/backing/grow.h"
 #include "allocator/backing/release.h"
+#include "allocator/backing/source.h"
 #include "allocator/cache/cross_stream.h"
 #include "allocator/cache/pending.h"
+#include "allocator/cache/pool.h"
 #include "allocator/cache/stitch.h"
 #include "allocator/device/remote.h"
 #include "allocator/policy/oom.h"
@@ -156,6 +158,14 @@ static void end_attempt(miss_t *miss) {
   miss->attempt = (attempt_t){0};
 }
 
+/* What has been released of a pool with its own segment_free is not free before this. */
+static bool hand_back_segments(miss_t *miss) {
+  if (!miss->attempt.has_mutex || !sources_are_owed(miss->backing)) return false;
+  end_attempt(miss);
+  sources_hand_back(miss->backing);
+  return true;
+}
+
 static bool take_mapping_mutex(miss_t *miss) {
   return !miss->attempt.has_mutex && end_with(miss, begin_attempt(miss));
 }
@@ -165,6 +175,17 @@ static bool trade_chunks(miss_t *miss) {
   miss->attempt.has_traded = true;
   miss->block = trade(miss->backing, miss->request);
   return true;
+}
+
+/* The driver may refuse what it said was there. If that was memory, the budget has been corrected.
+ * If it was a mapping, it may be had once the device is idle. */
+static bool answer_refusal(miss_t *miss) {
+  streams_t *streams = &miss->cache->streams;
+  if (!miss->attempt.growth.mapping_refused || !streams->ordered || capture_may_be_open(streams)) {
+    return true;
+  }
+  miss->cache->heap.stats.counters.host_waits++;
+  return end_with(miss, streams_wait_for_device(streams));
 }
 
 /* Where it says no, the attempt's growth has a shortfall. */
@@ -177,10 +198,10 @@ static bool take_new_memory(miss_t *miss) {
     attempt->device_is_full = miss->request->exhaustive = true;
     COUNT(miss->arena, alloc_retries, 1);
     budget_measure(miss->backing);
+    release_as_if_by_free(miss->backing);
     return true;
   }
-  /* The driver may refuse what it said was there. Its first refusal only corrects the budget. */
-  if (!attempt->growth.shortfall && attempt->driver_refusals++ == 0) return true;
+  if (!attempt->growth.shortfall && attempt->driver_refusals++ == 0) return answer_refusal(miss);
   if (!attempt->growth.shortfall) attempt->growth.shortfall = miss->request->padded_size;
   captures_refresh(&miss->cache->streams); /* a wait may have seen a graph's last replay out */
   return false;
@@ -204,6 +225,7 @@ static const weir_pool *only_pool_that_helps(const miss_t *miss) {
 }
 
 static bool release(miss_t *miss, arena_t *arena) {
+  if (pool_keeps_memory(arena->pool) && arena->pool != only_pool_that_helps(miss)) return false;
   return release_finished(miss->backing, arena, miss->attempt.growth.shortfall) != 0;
 }
 
@@ -269,6 +291,7 @@ weir_status miss_serve(weir_device *device, request_t *request, block_t **out) {
                  .stream = request->list->owner,
                  .least_in_use = SIZE_MAX};
   while (!miss.block && !miss.status) {
+    if (hand_back_segments(&miss)) continue;
     if (take_cached(&miss)) continue;
     if (take_pending(&miss)) continue;
     if (take_from_other_streams(&miss)) continue;

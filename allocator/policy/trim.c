@@ -14,7 +14,7 @@ static weir_status release_excess(backing_t *backing, const weir_pool *only, siz
   cache_t *cache = backing->cache;
   collect_all(cache);
   for (weir_pool *pool = &cache->default_pool; pool; pool = pool->next) {
-    if (only && pool != only) continue;
+    if (only ? pool != only : pool_keeps_memory(pool)) continue;
     TRY(release_sweep(backing, pool));
     TRY(release_from_pool(backing, pool, excess_over(cache, only, keep)));
     TRY(release_addresses(backing, pool));
@@ -27,13 +27,17 @@ static weir_status release_excess(backing_t *backing, const weir_pool *only, siz
 static weir_status trim_locked(backing_t *backing, const weir_pool *only, size_t keep) {
   cache_t *cache = backing->cache;
   uint64_t began = cache->streams.epoch;
+  release_as_if_by_free(backing);
   for (bool is_first_wait = true;; is_first_wait = false) {
     captures_refresh(&cache->streams); /* a wait may have seen a graph's last replay out */
     if (capture_is_open(&cache->streams)) return WEIR_OK;
     TRY(driver_ready(backing->driver));
+    bool owed_wait = backing->owes_device_wait;
     TRY(release_excess(backing, only, keep));
-    bool waited = false;
-    if (excess_over(cache, only, keep)) TRY(wait_for_oldest(cache, only, began, &waited));
+    bool waited = owed_wait && !backing->owes_device_wait;
+    if (!waited && excess_over(cache, only, keep)) {
+      TRY(wait_for_oldest(cache, only, began, &waited));
+    }
     if (!waited) break;
     if (is_first_wait && !only && !keep) cache->heap.stats.counters.sync_all_streams++;
   }

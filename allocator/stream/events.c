@@ -172,7 +172,7 @@ void stream_retire(stream_t *stream) {
 
 bool stream_poll(stream_t *stream, uint64_t epoch) {
   if (stream_has_finished(stream, epoch)) return true;
-  if (stream->mode == STREAM_GRAPH) return false;
+  if (stream_is_stand_in(stream)) return false;
   if (stream->poll_round != stream->keeper->poll_round) {
     stream->poll_round = stream->keeper->poll_round;
     query_events(stream);
@@ -185,7 +185,9 @@ bool stream_poll(stream_t *stream, uint64_t epoch) {
     mark_finished(stream, stream->keeper->epoch++);
     return true;
   }
-  record(stream, stream->handle);
+  /* An event on the null stream is a barrier between all blocking streams, which a program that
+   * does not use it must be spared. */
+  if (stream->handle || stream->lists || stream->refs) record(stream, stream->handle);
   return false;
 }
 
@@ -208,6 +210,7 @@ weir_status stream_wait_on_device(stream_t *taker, stream_t *stream, uint64_t ep
 }
 
 bool stream_can_wait_on_host(const stream_t *stream, uint64_t epoch) {
+  if (stream->mode == STREAM_IMPORTERS) return false;
   const graph_refs_t *graphs = stream->graphs;
   const streams_t *home = graphs ? stream->keeper : stream->home;
   if (driver_is_lost(home->driver) || (graphs && (graphs->declared || graphs->watched)))
@@ -224,6 +227,11 @@ static weir_status wait_for_device(streams_t *keeper, streams_t *home) {
     if (stream->home == home && !stream->foreign) mark_finished(stream, epoch);
   }
   return WEIR_OK;
+}
+
+weir_status streams_wait_for_device(streams_t *streams) {
+  assert(!capture_may_be_open(streams));
+  return wait_for_device(streams, streams);
 }
 
 weir_status stream_wait_on_host(stream_t *stream, uint64_t epoch) {

@@ -8,6 +8,7 @@
 /* Whether its use of blocks that were freed up to `epoch` is over, from what is known already. */
 static inline bool stream_has_finished(const stream_t *stream, uint64_t epoch) {
   if (stream->mode == STREAM_GRAPH) return !graphs_may_replay(stream->graphs);
+  if (stream->mode == STREAM_IMPORTERS) return !stream->opens;
   return stream->finished_epoch >= MIN(epoch, stream->last_use_epoch);
 }
 
@@ -48,6 +49,10 @@ bool stream_can_wait_on_host(const stream_t *stream, uint64_t epoch);
 
 /* Lets go of the lock while it waits. Another thread may get in the way, so poll afterwards. */
 weir_status stream_wait_on_host(stream_t *stream, uint64_t epoch);
+
+/* Lets go of the lock, and waits for all work on the device, that of streams weir has never seen
+ * included. No capture may be open. */
+weir_status streams_wait_for_device(streams_t *streams);
 
 /* ---- Tearing down ---- */
 

@@ -33,7 +33,8 @@ typedef enum stream_mode {
   STREAM_BORROWED, /* only while one of its blocks is being allocated or freed */
   STREAM_DETACHED, /* borrowed, but a retire has let it die: not until it is passed again */
   STREAM_RETIRED,  /* never, and its use of blocks has ended */
-  STREAM_GRAPH     /* no stream, but the replays of a pool's graphs */
+  STREAM_GRAPH,    /* no stream, but the replays of a pool's graphs */
+  STREAM_IMPORTERS /* no stream, but the processes that have one block open */
 } stream_mode_t;
 
 /* One stream may have several records, which is as safe as having several streams. */
@@ -48,6 +49,7 @@ struct stream {
   struct stream_lists *lists;
   pending_queue_t pending;
   struct graph_refs *graphs; /* for STREAM_GRAPH */
+  size_t opens;              /* for STREAM_IMPORTERS */
 
   uint64_t id;
   uint64_t serial;    /* unique on the device, unlike the record's address */
@@ -68,6 +70,11 @@ struct stream {
   uint64_t poll_round;            /* the last in which the driver was asked */
   uint64_t waiter, awaited_epoch; /* the stream with this serial has waited up to this epoch */
 };
+
+/* It stands for work that no event can follow. */
+static inline bool stream_is_stand_in(const stream_t *stream) {
+  return stream->mode == STREAM_GRAPH || stream->mode == STREAM_IMPORTERS;
+}
 
 struct streams {
   /* What the warm path touches comes first. */

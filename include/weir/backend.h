@@ -27,10 +27,11 @@ typedef struct weir_device_traits {
   uint32_t struct_size;
   size_t largest_allocation; /* that `allocate` can give; 0 if only the capacity limits it */
   bool demand_paged;         /* a chunk is the pages first touched at its one address: no aliases */
+  bool exports_chunks;       /* `chunk_export` works on this device */
 } weir_device_traits;
 
 #define WEIR_DEVICE_TRAITS_INIT \
-  { "", 0, 0, 0, false, sizeof(weir_device_traits), 0, false }
+  { "", 0, 0, 0, false, sizeof(weir_device_traits), 0, false, false }
 
 typedef struct weir_stream_traits {
   uint64_t capture;  /* while `capturing`: the same for all streams of one capture */
@@ -44,7 +45,7 @@ typedef struct weir_stream_traits {
 #define WEIR_STREAM_TRAITS_INIT \
   { 0, false, false, false, false, sizeof(weir_stream_traits) }
 
-enum { WEIR_CHUNK_RDMA = 1 };
+enum { WEIR_CHUNK_RDMA = 1, WEIR_CHUNK_EXPORTABLE = 2 };
 
 typedef struct weir_backend {
   size_t struct_size;
@@ -125,6 +126,15 @@ typedef struct weir_backend {
   /* Optional. Whether `device_synchronize` does not wait for this stream, such as one of another
    * CUDA context. Events must work on it all the same. Asked once, under a device's lock. */
   weir_status (*stream_is_foreign)(void *context, int device, void *stream, bool *out);
+
+  /* Optional, with `enable_peer`. Says as it would why the two cannot be peers, but changes nothing
+   * and takes no device memory. */
+  weir_status (*check_peer)(void *context, int device, int peer);
+
+  /* Optional, both or neither. A file descriptor for a chunk that was created exportable, and the
+   * chunk behind one in any process, which `chunk_release` ends. The caller closes `file`. */
+  weir_status (*chunk_export)(void *context, int device, uint64_t chunk, int *file);
+  weir_status (*chunk_import)(void *context, int device, int file, uint64_t *out);
 } weir_backend;
 
 /* Adds a device type that the allocator does not have yet, or replaces WEIR_OPENCL before its first

@@ -36,7 +36,7 @@ typedef enum weir_handoff {
 
 enum { WEIR_PATH_MAX = 1024 };
 
-/* Each field up to `oom_snapshot_file` is also a key of the text form. */
+/* Each field but `struct_size` and `cuda_entry` is also a key of the text form. */
 struct weir_options {
   size_t struct_size;
   weir_backing backing;
@@ -53,6 +53,7 @@ struct weir_options {
   char oom_snapshot_file[WEIR_PATH_MAX]; /* write a snapshot here at out-of-memory; "%p" too */
   /* A CUDA driver's cuGetProcAddress_v2, to use in place of libcuda.so.1. */
   void (*cuda_entry)(void);
+  bool exportable; /* ask for virtual memory that weir_share can pass to other processes */
 };
 
 /* Fills the first `struct_size` bytes with the defaults. Use the macro. */
@@ -71,8 +72,9 @@ size_t weir_options_format(const weir_options *options, char *buffer, size_t siz
 /* The settings in effect. `out` must have been initialised. */
 weir_status weir_get_options(weir_allocator *allocator, weir_options *out);
 
-/* Applies text to a running allocator. `backing`, `rdma` and `debug` affect memory taken from then
- * on. */
+/* Applies text to a running allocator. `rdma`, `exportable` and `debug` affect memory taken from
+ * then on. So does `backing`, but after "backing:plain" a block that goes to no private pool is
+ * never virtual. */
 weir_status weir_configure(weir_allocator *allocator, const char *text);
 
 /* Creates the default allocator from `options` rather than $WEIR_CONF. Fails with WEIR_ERROR_BUSY

@@ -47,9 +47,39 @@ weir_status weir_callbacks_remove(weir_device *device, void *user);
 /* Lets work on `peer` read and write all of `device`'s memory, now and later. Can be slow. */
 weir_status weir_enable_peer_access(weir_device *device, weir_device *peer);
 
-/* ---- Other processes ---- */
+/* The same for virtual memory alone, for a program that opens plain memory itself when it needs to.
+ * It takes no memory on `peer`, which need never be used. */
+weir_status weir_grant_peer_access(weir_device *device, weir_device *peer);
 
-/* Plain bytes, to be sent by any means. */
+/* ---- Other processes ----
+ *
+ * Both kinds of handle are plain bytes, to be sent by any means. An imported block is in no stats.
+ */
+
+typedef struct weir_share_handle {
+  size_t struct_size;
+  uint64_t size; /* of the block, as it was requested */
+  unsigned char name[40];
+} weir_share_handle;
+
+#define WEIR_SHARE_HANDLE_INIT \
+  { sizeof(weir_share_handle), 0, {0} }
+
+/* Names a live block of any backing, the same each time. The handle goes stale when the block is
+ * freed, but processes that have opened it keep the memory until they close it or die. The first
+ * call starts a thread, which answers processes of the same user on the same machine. */
+weir_status weir_share(weir_allocator *allocator, void *pointer, weir_share_handle *out);
+
+/* Maps a shared block, and waits for its process to answer. A stale or forged handle gives
+ * WEIR_ERROR_ARGUMENT. It orders no work: the two processes must see to that. */
+weir_status weir_share_open(weir_device *device, const weir_share_handle *handle, void **out);
+
+/* In the block's own process, while it is live: how many opens of it have not been closed, and how
+ * many have ended because their process did. */
+weir_status weir_share_count(weir_allocator *allocator, const weir_share_handle *handle,
+                             size_t *open, size_t *abandoned);
+
+/* The driver's own handle, which a program without weir can open too. */
 typedef struct weir_ipc_handle {
   unsigned char segment[64]; /* for CUDA, a CUipcMemHandle */
   uint64_t offset, size;     /* of the block in the segment */
@@ -57,11 +87,9 @@ typedef struct weir_ipc_handle {
 
 /* Names a live block with plain backing. Keep it live while another process has it imported. */
 weir_status weir_export(weir_allocator *allocator, void *pointer, weir_ipc_handle *out);
-
-/* Maps another process's block. It is in no stats, and is ended by weir_import_close alone. */
 weir_status weir_import(weir_device *device, const weir_ipc_handle *handle, void **out);
 
-/* The caller's work on the block must be finished. */
+/* Ends what weir_share_open or weir_import gave. The caller's work on it must be finished. */
 weir_status weir_import_close(weir_device *device, void *pointer);
 
 #ifdef __cplusplus

@@ -129,8 +129,8 @@ const weir_device_info *weir_device_describe(const weir_device *device);
 weir_status weir_set_memory_limit(weir_device *device, size_t bytes);
 size_t weir_memory_limit(weir_device *device);
 
-/* Gives back all the memory that it can, waiting for queued work on cached blocks. While a
- * capture is open on the device it does nothing. */
+/* Gives back all the memory that it can, waiting for queued work on cached blocks. It leaves pools
+ * that keep their memory. While a capture is open on the device it does nothing. */
 weir_status weir_empty_cache(weir_device *device);
 
 /* Gives idle memory back until at most `keep_bytes` are reserved, or none is left to give. Waits

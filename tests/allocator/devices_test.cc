@@ -119,13 +119,13 @@ TEST_F(Devices, OneBadMomentDoesNotEndVirtualBacking) {
 
 TEST_F(Devices, VirtualBackingThatWasDemandedFailsWithTheCause) {
   Start("", "backing:virtual");
-  sim_fail("cuMemMap", 2, kCudaUnknown);
+  sim_fail_from("cuMemMap", 2, kCudaUnknown);
   FAILS(Ask(600 * kMiB), DRIVER, "cuMemMap");
   EXPECT_EQ(Driver().physical_bytes, 0U);
 }
 
 TEST_F(Devices, ABrokenRdmaFlagIsDropped) {
-  Start("rdma:broken", "rdma:true");
+  Start("rdma:broken");
   Alloc(10 * kMiB);
   EXPECT_EQ(Driver().allocations, 0U);
   EXPECT_EQ(Driver().mappings, Driver().handles);

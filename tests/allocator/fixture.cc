@@ -6,16 +6,6 @@ void Must(weir_status status) {
   if (status) throw std::runtime_error(weir_last_error());
 }
 
-template <typename... Arguments>
-void CallDriver(const char *name, Arguments... arguments) {
-  using Lookup = int (*)(const char *, void **, int, uint64_t, int *);
-  void *entry = nullptr;
-  reinterpret_cast<Lookup>(sim_entry())(name, &entry, 11000, 0, nullptr);
-  if (!entry || reinterpret_cast<int (*)(Arguments...)>(entry)(arguments...)) {
-    throw std::runtime_error(name);
-  }
-}
-
 }  // namespace
 
 Log::Log() {

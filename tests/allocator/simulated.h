@@ -26,6 +26,7 @@ constexpr size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / 
 // Resets the driver, and gives options that lead to it. Both texts are "key:value,key:value".
 inline weir_options Simulate(const std::string &driver, const std::string &settings) {
   sim_config config = sim_defaults();
+  config.aligned_reservations = false;
   weir_options options;
   weir_options_init(&options);
   if (!sim_config_parse(&config, driver.c_str())) throw std::invalid_argument(driver);
@@ -33,6 +34,17 @@ inline weir_options Simulate(const std::string &driver, const std::string &setti
   sim_reset(&config);
   options.cuda_entry = sim_entry();
   return options;
+}
+
+// Calls the driver as another library would, and throws if that fails.
+template <typename... Arguments>
+void CallDriver(const char *name, Arguments... arguments) {
+  using Lookup = int (*)(const char *, void **, int, uint64_t, int *);
+  void *entry = nullptr;
+  reinterpret_cast<Lookup>(sim_entry())(name, &entry, 11000, 0, nullptr);
+  if (!entry || reinterpret_cast<int (*)(Arguments...)>(entry)(arguments...)) {
+    throw std::runtime_error(name);
+  }
 }
 
 // What the driver still holds for an allocator that has been destroyed; empty if nothing.

@@ -247,7 +247,7 @@ TEST_F(Capture, ADestructorShowsTheHostThatTheLaunchesHaveFinished) {
   void *graph = sim_capture_end(0, stream_);
   sim_graph_launch(0, stream_, graph);
   sim_finish_all();
-  EXPECT_NE(cuMemUnmap(block_, kGranule), CUDA_SUCCESS);
+  EXPECT_NE(Grant(block_, kGranule, 0, CU_MEM_ACCESS_FLAGS_PROT_NONE), CUDA_SUCCESS);
   EXPECT_TRUE(Caught(SIM_UNMAP_EARLY));
   sim_graph_destroy(graph);
   OK(cuMemUnmap(block_, kGranule));

@@ -93,11 +93,27 @@ TEST_F(Checker, TheOldAddressOfAMovedChunkGoesOnceItsOwnWorkIsSeen) {
   CUevent old_work = Recorded(first_);
   const CUdeviceptr alias = Mapped(chunk_);
   sim_claim(0, first_, At(alias), 4096);
-  EXPECT_NE(cuMemUnmap(block_, kGranule), CUDA_SUCCESS);
-  EXPECT_TRUE(Caught(SIM_UNMAP_EARLY));
   OK(cuEventSynchronize(old_work));
   OK(cuMemUnmap(block_, kGranule));
   EXPECT_EQ(sim_unfinished(0, first_), 1U);
+}
+
+TEST_F(Checker, AnEarlyUnmapSucceedsAndTheDeviceFaults) {
+  OK(cuMemUnmap(block_, kGranule));
+  EXPECT_TRUE(Caught(SIM_UNMAP_EARLY));
+  EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+TEST_F(Checker, OnlyAWaitForThePrimaryContextCoversAGreenContextsDefaultStream) {
+  sim_push_green_context(0);
+  OK(cuMemsetD8Async(Mapped(), 0, 1, nullptr));
+  CUstream stream = Stream();
+  sim_busy(0, stream);
+  EXPECT_EQ(cuStreamQuery(nullptr), CUDA_ERROR_NOT_READY);
+  sim_pop_context();
+  OK(cuStreamQuery(nullptr));
+  OK(cuCtxSynchronize());
+  EXPECT_EQ(sim_unfinished(0, stream), 0U);
 }
 
 TEST_F(Checker, TwoOwnersOverlapEvenAtDifferentAddresses) {

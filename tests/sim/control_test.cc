@@ -78,7 +78,7 @@ TEST_F(Control, DriverTimeFollowsTheCostModel) {
   OK(Grant(address, 2 * kGranule));
   OK(cuMemUnmap(address, 2 * kGranule));
   OK(cuMemRelease(handle));
-  double expected = 70 + 2 * (2 + 40 + 30) + 25 + 2 * 0.37;
+  double expected = 2 + 70 + 2 * (2 + 40 + 30) + 25 + 2 * 0.37;
   EXPECT_NEAR(sim_count(0).driver_us, expected, 1e-9);
 
   OK(cuMemFree(Plain(100 * kMiB)));

@@ -216,6 +216,59 @@ TEST_F(Virtual, TheRdmaFlagCanBreakTheGrant) {
   Mapped();
 }
 
+TEST_F(Virtual, OnlyMemoryThatAskedForThemHasDescriptorsAndDmaBufs) {
+  for (const bool asks : {false, true}) {
+    CUmemAllocationProp properties = Properties();
+    properties.allocFlags.gpuDirectRDMACapable = asks;
+    if (asks) properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    const CUdeviceptr address = Mapped(Chunk(kGranule, properties));
+    unsigned types = 9;
+    OK(cuPointerGetAttribute(&types, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, address));
+    EXPECT_EQ(types, properties.requestedHandleTypes);
+    int file = -1;
+    cuMemGetHandleForAddressRange(&file, address, kGranule, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    EXPECT_EQ(close(file) == 0, asks);
+  }
+}
+
+TEST_F(Virtual, AGrantCostsForEachDevice) {
+  const CUdeviceptr address = Mapped();
+  const std::array<CUmemAccessDesc, 2> both = {
+      {{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+       {{CU_MEM_LOCATION_TYPE_DEVICE, 1}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}}};
+  const double before = sim_count(0).driver_us;
+  OK(cuMemSetAccess(address, kGranule, both.data(), both.size()));
+  EXPECT_DOUBLE_EQ(sim_count(0).driver_us - before, 80);
+}
+
+TEST_F(Virtual, AGrantOnABusyDeviceCanStallOrBeRefused) {
+  Start("grant_needs_idle:true");
+  CUdeviceptr address = Mapped();
+  sim_busy(0, nullptr);
+  EXPECT_EQ(Grant(address, kGranule), CUDA_ERROR_NOT_READY);
+  Start("mapping_waits:true");
+  address = Mapped();
+  sim_busy(0, nullptr);
+  OK(Grant(address, kGranule));
+  EXPECT_EQ(sim_count(0).host_waits, 1U);
+  EXPECT_EQ(sim_unfinished(0, nullptr), 0U);
+}
+
+TEST_F(Virtual, AReservationNeedNotBeAlignedUnlessItAsks) {
+  Start("aligned_reservations:false");
+  REFUSED(cuMemMap(Reserve(), kGranule, 0, Chunk(), 0), INVALID_VALUE);
+  CUdeviceptr address = 0;
+  OK(cuMemAddressReserve(&address, kGranule, kGranule, 0, 0));
+  Mapped(Chunk(), address);
+}
+
+TEST_F(Virtual, PageTablesCanTakeMemory) {
+  Start("capacity:3M,mapping_bytes:1M");
+  const CUmemGenericAllocationHandle handle = Chunk();
+  Mapped(handle);
+  EXPECT_EQ(cuMemMap(Reserve(), kGranule, 0, handle, 0), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
 TEST_F(Virtual, RealBytesAreSharedByAliasesAndAStaleAddressFaults) {
   Start("real_memory:true");
   const CUmemGenericAllocationHandle handle = Chunk();

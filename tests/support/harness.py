@@ -66,6 +66,14 @@ def run(*command, status=0, cwd=None, **variables):
     return done.stdout
 
 
+def compiled(source, folder):
+    """A shared library from C, whose CUDA calls the simulator answers."""
+    library = folder / "library.so"
+    command = ["cc", "-w", "-shared", "-fPIC", "-xc", "-o", library, "-"]
+    subprocess.run(command, input=textwrap.dedent(source), text=True, check=True)
+    return str(library)
+
+
 def python(code, *arguments, **options):
     """Runs code in a new process."""
     return run(sys.executable, "-c", textwrap.dedent(code), *arguments, **options)

@@ -12,6 +12,7 @@ enum { CUDA_MAX_DEVICES = 64 };
 typedef struct cuda_device {
   CUdevice handle;
   size_t max_pitch;
+  atomic_size_t granularity;  /* 0 until the device is described */
   _Atomic(CUcontext) primary; /* null until the device is first used */
 } cuda_device_t;
 

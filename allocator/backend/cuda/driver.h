@@ -62,6 +62,8 @@
   X(GraphRetainUserObject, 11030, OPTIONAL)           \
   X(UserObjectCreate, 11030, OPTIONAL)                \
   X(UserObjectRelease, 11030, OPTIONAL)               \
+  X(MemExportToShareableHandle, 10020, OPTIONAL)      \
+  X(MemImportFromShareableHandle, 10020, OPTIONAL)    \
   X(IpcCloseMemHandle, 4010, OPTIONAL)                \
   X(IpcGetMemHandle, 4010, OPTIONAL)                  \
   X(IpcOpenMemHandle, 11000, OPTIONAL)

@@ -14,7 +14,8 @@
   /* memory.c */                                                                     \
   X(describe) X(available) X(allocate) X(deallocate) X(locate) X(enable_peer)        \
   X(reserve) X(unreserve) X(chunk_create) X(chunk_release) X(map) X(grant) X(unmap)  \
-  X(ipc_export) X(ipc_open) X(ipc_close)                                             \
+  X(check_peer) X(ipc_export) X(ipc_open) X(ipc_close)                               \
+  X(chunk_export) X(chunk_import)                                                    \
   /* copy.c */                                                                       \
   X(copy) X(fill)                                                                    \
   /* streams.c */                                                                    \

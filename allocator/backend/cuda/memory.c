@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "allocator/backend/cuda/entries.h"
+#include "allocator/base/status.h"
 
 /* The driver takes a device address as an integer of a pointer's size. */
 _Static_assert(sizeof(CUdeviceptr) == sizeof(void *), "weir needs a 64-bit process");
@@ -47,6 +48,15 @@ static weir_status granularity_of(cuda_state_t *cuda, int device, size_t *out) {
   }
 }
 
+static weir_status exports_chunks(cuda_state_t *cuda, int device, bool *out) {
+  int supported = 0;
+  TRY(attribute(cuda, device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                &supported));
+  *out = supported && cuda->driver.MemExportToShareableHandle &&
+         cuda->driver.MemImportFromShareableHandle;
+  return WEIR_OK;
+}
+
 weir_status cuda_describe(void *context, int device, weir_device_traits *out) {
   cuda_state_t *cuda = context;
   CUdevice handle = cuda->devices[device].handle;
@@ -54,7 +64,9 @@ weir_status cuda_describe(void *context, int device, weir_device_traits *out) {
   weir_status status =
       CUDA_CALL(&cuda->driver, DeviceGetName, out->name, (int)sizeof out->name - 1, handle);
   if (!status) status = CUDA_CALL(&cuda->driver, DeviceTotalMem, &out->capacity, handle);
-  return status ? status : granularity_of(cuda, device, &out->granularity);
+  if (!status) status = granularity_of(cuda, device, &out->granularity);
+  cuda->devices[device].granularity = out->granularity;
+  return status ? status : exports_chunks(cuda, device, &out->exports_chunks);
 }
 
 weir_status cuda_available(void *context, int device, size_t *out) {
@@ -99,21 +111,22 @@ weir_status cuda_deallocate(void *context, int device, void *pointer, size_t siz
   CUDA_RETURN_CALL(context, device, CUDA_RELAXED, MemFree, (CUdeviceptr)pointer);
 }
 
-weir_status cuda_enable_peer(void *context, int device, int peer) {
+weir_status cuda_check_peer(void *context, int device, int peer) {
   cuda_state_t *cuda = context;
   int possible = 0;
-  weir_status status = CUDA_CALL(&cuda->driver, DeviceCanAccessPeer, &possible,
-                                 cuda->devices[peer].handle, cuda->devices[device].handle);
-  if (status) return status;
-  if (!possible) {
-    return weir_fail(WEIR_ERROR_UNSUPPORTED, "cuda:%d cannot reach the memory of cuda:%d", peer,
-                     device);
-  }
+  TRY(CUDA_CALL(&cuda->driver, DeviceCanAccessPeer, &possible, cuda->devices[peer].handle,
+                cuda->devices[device].handle));
+  if (possible) return WEIR_OK;
+  return FAIL(WEIR_ERROR_UNSUPPORTED, "cuda:%d cannot reach the memory of cuda:%d", peer, device);
+}
+
+weir_status cuda_enable_peer(void *context, int device, int peer) {
+  cuda_state_t *cuda = context;
   CUcontext owner = NULL;
   cuda_scope_t scope;
-  status = cuda_primary(cuda, device, &owner);
-  if (!status) status = cuda_enter(cuda, peer, CUDA_RELAXED, &scope);
-  if (status) return status;
+  TRY(cuda_check_peer(cuda, device, peer));
+  TRY(cuda_primary(cuda, device, &owner));
+  TRY(cuda_enter(cuda, peer, CUDA_RELAXED, &scope));
   CUresult result = cuda->driver.CtxEnablePeerAccess(owner, 0);
   if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) result = CUDA_SUCCESS;
   return cuda_leave(cuda, &scope, cuda_check(&cuda->driver, "cuCtxEnablePeerAccess", result));
@@ -127,7 +140,8 @@ weir_status cuda_reserve(void *context, int device, size_t size, void **out) {
   CUdeviceptr address = 0;
   weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
   if (status) return status;
-  status = CUDA_CALL(&cuda->driver, MemAddressReserve, &address, size, 0, 0, 0);
+  size_t alignment = cuda->devices[device].granularity;
+  status = CUDA_CALL(&cuda->driver, MemAddressReserve, &address, size, alignment, 0, 0);
   return leave_with(cuda, &scope, status, address, out);
 }
 
@@ -149,6 +163,9 @@ weir_status cuda_chunk_create(void *context, int device, size_t size, unsigned f
   if (status) return status;
   CUmemAllocationProp properties = chunk_properties(cuda, device);
   properties.allocFlags.gpuDirectRDMACapable = rdma != 0;
+  if (flags & WEIR_CHUNK_EXPORTABLE) {
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  }
   CUmemGenericAllocationHandle handle = 0;
   status = CUDA_CALL(&cuda->driver, MemCreate, &handle, size, &properties, 0);
   *out = handle;
@@ -164,15 +181,20 @@ weir_status cuda_map(void *context, int device, void *address, size_t size, uint
 }
 
 weir_status cuda_grant(void *context, int device, void *address, size_t size, uint64_t peers) {
-  const cuda_state_t *cuda = context;
+  cuda_state_t *cuda = context;
   CUmemAccessDesc access[CUDA_MAX_DEVICES];
   size_t count = 0;
   for (int i = 0; i < cuda->device_count; i++) {
     if (i != device && !(peers >> i & 1)) continue;
     access[count++] = (CUmemAccessDesc){location_of(cuda, i), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   }
-  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, MemSetAccess, (CUdeviceptr)address, size, access,
-                   count);
+  cuda_scope_t scope;
+  TRY(cuda_enter(cuda, device, CUDA_RELAXED, &scope));
+  CUresult result = cuda->driver.MemSetAccess((CUdeviceptr)address, size, access, count);
+  weir_status status = cuda_check(&cuda->driver, "cuMemSetAccess", result);
+  /* Windows and WSL answer so on a busy card that is nearly full. */
+  if (result == CUDA_ERROR_NOT_READY) status = WEIR_ERROR_OUT_OF_MEMORY;
+  return cuda_leave(cuda, &scope, status);
 }
 
 weir_status cuda_unmap(void *context, int device, void *address, size_t size) {
@@ -222,4 +244,20 @@ weir_status cuda_ipc_close(void *context, int device, void *pointer) {
   if (status) return status;
   return cuda_leave(cuda, &scope,
                     CUDA_CALL(&cuda->driver, IpcCloseMemHandle, (CUdeviceptr)pointer));
+}
+
+weir_status cuda_chunk_export(void *context, int device, uint64_t chunk, int *file) {
+  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, MemExportToShareableHandle, file, chunk,
+                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+}
+
+weir_status cuda_chunk_import(void *context, int device, int file, uint64_t *out) {
+  cuda_state_t *cuda = context;
+  cuda_scope_t scope;
+  CUmemGenericAllocationHandle handle = 0;
+  TRY(cuda_enter(cuda, device, CUDA_RELAXED, &scope));
+  weir_status status = CUDA_CALL(&cuda->driver, MemImportFromShareableHandle, &handle,
+                                 (void *)(intptr_t)file, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  *out = handle;
+  return cuda_leave(cuda, &scope, status);
 }

@@ -7,6 +7,46 @@
 
 static bool is_legacy(CUstream stream) { return !stream || stream == CU_STREAM_LEGACY; }
 
+static bool is_implicit(CUstream stream) {
+  return is_legacy(stream) || stream == CU_STREAM_PER_THREAD;
+}
+
+/* The contexts in which a handle may name work. Each has its own default streams, so a caller that
+ * has made another of the device's current, such as a green one, may mean that one's. */
+typedef struct contexts {
+  CUcontext primary, callers; /* the second is mostly null */
+  bool primary_is_current;    /* if that was asked */
+} contexts_t;
+
+static weir_status contexts_for(cuda_state_t *cuda, int device, CUstream stream, contexts_t *out) {
+  *out = (contexts_t){0};
+  TRY(cuda_primary(cuda, device, &out->primary));
+  CUcontext current = NULL;
+  if (is_implicit(stream)) TRY(CUDA_CALL(&cuda->driver, CtxGetCurrent, &current));
+  out->primary_is_current = current == out->primary;
+  if (LIKELY(out->primary_is_current || !current)) return WEIR_OK;
+  CUdevice owner = 0;
+  CUresult result = cuda->driver.CtxGetDevice(&owner);
+  if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) return WEIR_OK;
+  TRY(cuda_check(&cuda->driver, "cuCtxGetDevice", result));
+  if (owner == cuda->devices[device].handle) out->callers = current;
+  return WEIR_OK;
+}
+
+/* As CUDA_RETURN_CALL, in each of those contexts. */
+#define RETURN_CALL_IN_EACH(context, device, stream, mode, name, ...)                     \
+  do {                                                                                    \
+    cuda_state_t *state = (context);                                                      \
+    contexts_t contexts;                                                                  \
+    cuda_scope_t callers;                                                                 \
+    TRY(contexts_for(state, device, stream, &contexts));                                  \
+    if (contexts.callers) {                                                               \
+      TRY(cuda_enter_context(state, contexts.callers, mode, &callers));                   \
+      TRY(cuda_leave(state, &callers, CUDA_CALL(&state->driver, name, __VA_ARGS__)));     \
+    }                                                                                     \
+    CUDA_RETURN_CALL(state, device, mode, name, __VA_ARGS__);                             \
+  } while (0)
+
 /* Only success is completion. */
 static weir_status query_status(const cuda_driver_t *driver, const char *call, CUresult result,
                                 bool *finished) {
@@ -58,31 +98,38 @@ weir_status cuda_stream_id(void *context, int device, void *stream, uint64_t *ou
   return cuda_leave(cuda, &scope, status);
 }
 
-weir_status cuda_stream_query(void *context, int device, void *stream, bool *finished) {
-  cuda_state_t *cuda = context;
+static weir_status query_in(cuda_state_t *cuda, CUcontext owner, CUstream stream, bool *finished) {
   cuda_scope_t scope;
   *finished = false;
-  weir_status status = cuda_enter(cuda, device, CUDA_RELAXED, &scope);
-  if (status) return status;
-  status = query_status(&cuda->driver, "cuStreamQuery", cuda->driver.StreamQuery(stream), finished);
-  return cuda_leave(cuda, &scope, status);
+  TRY(cuda_enter_context(cuda, owner, CUDA_RELAXED, &scope));
+  CUresult result = cuda->driver.StreamQuery(stream);
+  return cuda_leave(cuda, &scope, query_status(&cuda->driver, "cuStreamQuery", result, finished));
+}
+
+weir_status cuda_stream_query(void *context, int device, void *stream, bool *finished) {
+  contexts_t contexts;
+  *finished = false;
+  TRY(contexts_for(context, device, stream, &contexts));
+  TRY(query_in(context, contexts.primary, stream, finished));
+  if (!*finished || !contexts.callers) return WEIR_OK;
+  return query_in(context, contexts.callers, stream, finished);
 }
 
 weir_status cuda_stream_wait(void *context, int device, void *stream, void *event) {
-  CUDA_RETURN_CALL(context, device, CUDA_KEEP_MODE, StreamWaitEvent, stream, event, 0);
+  RETURN_CALL_IN_EACH(context, device, stream, CUDA_KEEP_MODE, StreamWaitEvent, stream, event, 0);
 }
 
 weir_status cuda_stream_synchronize(void *context, int device, void *stream) {
-  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, StreamSynchronize, stream);
+  RETURN_CALL_IN_EACH(context, device, stream, CUDA_RELAXED, StreamSynchronize, stream);
 }
 
 weir_status cuda_device_synchronize(void *context, int device) {
-  CUDA_RETURN_CALL(context, device, CUDA_RELAXED, CtxSynchronize, );
+  RETURN_CALL_IN_EACH(context, device, NULL, CUDA_RELAXED, CtxSynchronize, );
 }
 
 weir_status cuda_stream_device(void *context, void *stream, int *device) {
   cuda_state_t *cuda = context;
-  if (is_legacy(stream) || stream == CU_STREAM_PER_THREAD) return cuda_active_device(cuda, device);
+  if (is_implicit(stream)) return cuda_active_device(cuda, device);
   *device = -1;
   CUcontext owner = NULL;
   weir_status status = CUDA_CALL(&cuda->driver, StreamGetCtx, stream, &owner);
@@ -119,43 +166,46 @@ weir_status cuda_event_create(void *context, int device, void **out) {
   return cuda_leave(cuda, &scope, status);
 }
 
-/* Gives an event of the stream's own context, recorded on it. */
-static weir_status record_in_own_context(cuda_state_t *cuda, CUstream stream, CUevent *out) {
+/* Makes `waiter` wait for a stream of `owner`, through an event of that context's. */
+static weir_status follow(cuda_state_t *cuda, CUstream waiter, CUcontext owner, CUstream stream) {
   const cuda_driver_t *driver = &cuda->driver;
-  CUcontext owner = NULL;
+  CUevent event = NULL;
   cuda_scope_t scope;
-  TRY(CUDA_CALL(driver, StreamGetCtx, stream, &owner));
   TRY(cuda_enter_context(cuda, owner, CUDA_RELAXED, &scope));
-  weir_status status = CUDA_CALL(driver, EventCreate, out, CU_EVENT_DISABLE_TIMING);
-  if (!status) status = CUDA_CALL(driver, EventRecord, *out, stream);
+  weir_status status = CUDA_CALL(driver, EventCreate, &event, CU_EVENT_DISABLE_TIMING);
+  if (!status) status = CUDA_CALL(driver, EventRecord, event, stream);
+  if (!status) status = CUDA_CALL(driver, StreamWaitEvent, waiter, event, 0);
+  if (event) INSIST(driver->EventDestroy(event));
   return cuda_leave(cuda, &scope, status);
 }
 
 /* An event can be recorded only in its own context, but waited for in any. So one of ours follows
  * another context's stream by way of a stream that waits for it. Nothing of that context is kept,
  * since its owner may destroy it. */
-static weir_status relay(cuda_state_t *cuda, int device, CUevent event, CUstream foreign) {
+static weir_status relay(cuda_state_t *cuda, contexts_t contexts, CUevent event, CUstream stream) {
   const cuda_driver_t *driver = &cuda->driver;
-  CUevent theirs = NULL;
   CUstream waiter = NULL;
   cuda_scope_t scope;
-  TRY(cuda_enter(cuda, device, CUDA_RELAXED, &scope));
-  weir_status status = record_in_own_context(cuda, foreign, &theirs);
-  if (!status) status = CUDA_CALL(driver, StreamCreate, &waiter, CU_STREAM_NON_BLOCKING);
-  if (!status) status = CUDA_CALL(driver, StreamWaitEvent, waiter, theirs, 0);
+  TRY(cuda_enter_context(cuda, contexts.primary, CUDA_RELAXED, &scope));
+  weir_status status = CUDA_CALL(driver, StreamCreate, &waiter, CU_STREAM_NON_BLOCKING);
+  if (!status) status = follow(cuda, waiter, contexts.callers, stream);
+  if (!status && is_implicit(stream)) status = follow(cuda, waiter, contexts.primary, stream);
   if (!status) status = CUDA_CALL(driver, EventRecord, event, waiter);
   if (waiter) INSIST(driver->StreamDestroy(waiter));
-  if (theirs) INSIST(driver->EventDestroy(theirs));
   return cuda_leave(cuda, &scope, status);
 }
 
 weir_status cuda_event_record(void *context, int device, void *event, void *stream) {
-  const cuda_state_t *cuda = context;
-  bool foreign = false;
-  if (UNLIKELY(cuda->has_foreign_streams) && !is_legacy(stream) && stream != CU_STREAM_PER_THREAD) {
-    TRY(cuda_stream_is_foreign(context, device, stream, &foreign));
+  cuda_state_t *cuda = context;
+  contexts_t contexts;
+  TRY(contexts_for(cuda, device, stream, &contexts));
+  if (UNLIKELY(cuda->has_foreign_streams) && !is_implicit(stream)) {
+    TRY(CUDA_CALL(&cuda->driver, StreamGetCtx, stream, &contexts.callers));
   }
-  if (foreign) return relay(context, device, event, stream);
+  if (contexts.callers && contexts.callers != contexts.primary) {
+    return relay(cuda, contexts, event, stream);
+  }
+  if (contexts.primary_is_current) return CUDA_CALL(&cuda->driver, EventRecord, event, stream);
   CUDA_RETURN_CALL(context, device, CUDA_KEEP_MODE, EventRecord, event, stream);
 }
 

@@ -8,6 +8,7 @@ from weir._allocator import configure, options, version, write_snapshot
 from weir._buffer import Buffer
 from weir._devices import DeviceLike, StreamLike
 from weir._library import Error, OutOfMemoryError
+from weir._neighbours import BackingWarning
 from weir._pool import Pool
 from weir._stats import (
     empty_cache,
@@ -23,6 +24,7 @@ from weir._stats import (
 )
 
 __all__ = [
+    "BackingWarning",
     "Buffer",
     "DeviceLike",
     "Error",

@@ -37,6 +37,12 @@ def configured(key: str, default: str) -> str:
     return _as_dict(parsed)[key]
 
 
+def chosen_backing() -> str | None:
+    """The backing that $WEIR_CONF names, if any."""
+    backing = configured("backing", "auto")
+    return backing if backing == configured("backing", "plain") else None
+
+
 def _as_dict(struct: Options) -> dict[str, str]:
     pairs = re.findall(r'(\w+):(?:"([^"]*)"|([^,]*))', text_from(lib().weir_options_format, struct))
     return {key: quoted or plain for key, quoted, plain in pairs}

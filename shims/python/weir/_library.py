@@ -53,6 +53,7 @@ class Options(Sized):
         ("switches", c_bool * 2),
         ("paths", c_char * _PATH_MAX * 2),
         ("cuda_entry", c_void_p),
+        ("exportable", c_bool),
     )
 
 
@@ -64,7 +65,23 @@ class PoolOptions(Sized):
         ("fixed", c_bool),
         ("unsplit", c_bool),
         ("segment_source", c_void_p * 3),
+        ("keeps_memory", c_bool),
     )
+
+
+PressureCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, c_void_p, c_size_t)
+
+
+class Callbacks(Sized):
+    _fields_ = (
+        ("user", c_void_p),
+        ("on_pressure", PressureCallback),
+        ("on_mappings", c_void_p * 4),
+    )
+
+
+class ShareHandle(Sized):
+    _fields_ = (("size", ctypes.c_uint64), ("name", c_char * 40))
 
 
 class Route(Sized):
@@ -94,6 +111,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_alloc": (_Status, _P, c_size_t, _P, _P),
     "weir_alloc_aligned": (_Status, _P, c_size_t, c_size_t, _P, _P),
     "weir_block_buffer": (_Status, _P, _P, _P, _P),
+    "weir_callbacks_add": (_Status, _P, _P),
     "weir_configure": (_Status, _P, c_char_p),
     "weir_default": (_Status, _P),
     "weir_device_describe": (ctypes.POINTER(DeviceInfo), _P),
@@ -102,6 +120,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_empty_cache": (_Status, _P),
     "weir_free": (_Status, _P, _P),
     "weir_get_options": (_Status, _P, _P),
+    "weir_grant_peer_access": (_Status, _P, _P),
+    "weir_import_close": (_Status, _P, _P),
     "weir_last_error": (c_char_p,),
     "weir_max_memory_allocated": (c_size_t, _P),
     "weir_max_memory_reserved": (c_size_t, _P),
@@ -124,6 +144,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_route_begin": (_Status, _P, _P),
     "weir_route_end_by_token": (_Status, _P, _P),
     "weir_set_memory_limit": (_Status, _P, c_size_t),
+    "weir_share_count": (_Status, _P, _P, _P, _P),
+    "weir_share_open": (_Status, _P, _P, _P),
     "weir_snapshot_destroy": (None, _P),
     "weir_snapshot_take": (_Status, _P, c_uint, _P),
     "weir_snapshot_write": (_Status, _P, c_int, c_char_p),
@@ -134,6 +156,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "weir_stream_retire": (_Status, _P, _P),
     "weir_stream_synchronize": (_Status, _P, _P),
     "weir_stream_wait_for": (_Status, _P, _P, _P, _P),
+    "weir_trim": (_Status, _P, c_size_t),
     "weir_version": (c_char_p,),
 }
 

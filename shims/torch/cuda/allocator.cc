@@ -11,6 +11,7 @@
 #include "shims/torch/cuda/describe.h"
 #include "shims/torch/cuda/history.h"
 #include "shims/torch/cuda/observers.h"
+#include "shims/torch/cuda/pinned.h"
 #include "shims/torch/cuda/pools.h"
 #include "shims/torch/cuda/sharing.h"
 #include "shims/torch/cuda/streams.h"
@@ -21,11 +22,24 @@ namespace torch_shim {
 namespace {
 
 struct Device {
-  explicit Device(weir_device *device) : handle(device), streams(device), pools(device, streams) {}
+  Device(weir_device *device, const std::atomic<bool> &expandable)
+      : handle(device), streams(device), pools(device, streams, expandable) {}
+
+  // A library that interposes cudaMalloc counts on seeing every segment.
+  void ServeFromCudaMalloc() {
+    pools.ReplaceDefault();
+    weir_callbacks callbacks = WEIR_CALLBACKS_INIT;
+    callbacks.user = &pools;
+    callbacks.on_pressure = [](void *user, weir_device * /*device*/, size_t /*bytes*/) {
+      return static_cast<Pools *>(user)->TrimReplacement();
+    };
+    Check(weir_callbacks_add(handle, &callbacks));
+  }
 
   weir_device *const handle;
   Streams streams;
   Pools pools;
+  std::atomic<int64_t> hidden_ooms{0};
 };
 
 struct Checkpoint : AllocatorState {
@@ -64,6 +78,15 @@ class UncachedBlocks {
   std::unordered_set<void *> pointers_;
 };
 
+// As weir/torch/_settings.py has decided them.
+struct Settings {
+  const char *text;         // for snapshots
+  double initial_fraction;  // unless negative, it applies when PyTorch initializes CUDA
+  bool expandable;          // new private pools have virtual backing too
+  bool follows_interposer;
+  bool tunes_pinned;
+};
+
 void DeleteBlock(void *pointer);
 
 class WeirAllocator final : public CUDAAllocator {
@@ -82,17 +105,21 @@ class WeirAllocator final : public CUDAAllocator {
       Check(weir_device_get(Weir(), WEIR_CUDA, index, &device));
       if (initial_fraction_ < 1) SetFraction(device, initial_fraction_);
       observers_.Watch(device);
-      devices_.push_back(std::make_unique<Device>(device));
+      devices_.push_back(std::make_unique<Device>(device, expandable_));
+      if (follows_interposer_ && CudaMallocIsInterposed()) devices_.back()->ServeFromCudaMalloc();
     }
     device_count_ = device_count;
   }
 
   bool initialized() override { return device_count_ > 0; }
 
-  void ApplySettings(const char *text, double initial_fraction) {
+  void ApplySettings(const Settings &settings) {
     std::lock_guard lock(settings_mutex_);
-    settings_ = text;
-    if (initial_fraction >= 0) initial_fraction_ = initial_fraction;
+    settings_ = settings.text;
+    if (settings.initial_fraction >= 0) initial_fraction_ = settings.initial_fraction;
+    expandable_ = settings.expandable;
+    follows_interposer_ = settings.follows_interposer;
+    if (settings.tunes_pinned) LeavePinnedToPyTorch();
   }
 
   void enable(bool value) override { enabled_ = value; }
@@ -105,8 +132,8 @@ class WeirAllocator final : public CUDAAllocator {
   }
 
   void setMemoryFraction(double fraction, DeviceIndex index) override {
-    TORCH_CHECK(0 <= fraction && fraction <= 1, "weir: the memory fraction ", fraction,
-                " is not between 0 and 1");
+    TORCH_CHECK(0 <= fraction && fraction <= 1, "weir: invalid fraction:", fraction,
+                ". Please set within [0, 1].");
     SetFraction(At(index).handle, fraction);
   }
 
@@ -125,7 +152,11 @@ class WeirAllocator final : public CUDAAllocator {
     return size ? Allocate(At(c10::cuda::current_device()), size, stream) : nullptr;
   }
 
-  void raw_delete(void *pointer) override { Check(Free(pointer)); }
+  void raw_delete(void *pointer) override {
+    TORCH_CHECK(Free(pointer) == WEIR_OK, "invalid device pointer: ", pointer,
+                ". weir: ", weir_last_error());
+  }
+
   c10::DeleterFnPtr raw_deleter() const override { return DeleteBlock; }
 
   weir_status Free(void *pointer) {
@@ -154,11 +185,9 @@ class WeirAllocator final : public CUDAAllocator {
     for (int index = 0; index < device_count_; index++) {
       Device &device = *devices_[index];
       device.pools.Settle();
-      if (pool == kNoPool) {
-        Check(weir_empty_cache(device.handle));
-      } else {
-        device.pools.Trim(pool);
-      }
+      if (pool != kNoPool) continue;  // its memory has gone with its last use, or must stay
+      device.pools.TrimReplacement();
+      Check(weir_empty_cache(device.handle));
     }
   }
 
@@ -178,10 +207,15 @@ class WeirAllocator final : public CUDAAllocator {
 
   // ---- Stats and snapshots ----
 
-  DeviceStats getDeviceStats(DeviceIndex index) override { return DescribeStats(At(index).handle); }
+  DeviceStats getDeviceStats(DeviceIndex index) override {
+    DeviceStats stats = DescribeStats(At(index).handle);
+    stats.num_ooms = std::max<int64_t>(0, stats.num_ooms - At(index).hidden_ooms);
+    return stats;
+  }
 
   void resetAccumulatedStats(DeviceIndex index) override {
     Check(weir_reset_accumulated_memory_stats(At(index).handle));
+    At(index).hidden_ooms = 0;
   }
 
   void resetPeakStats(DeviceIndex index) override {
@@ -368,7 +402,7 @@ class WeirAllocator final : public CUDAAllocator {
   ShareableHandle shareIpcHandle(void *pointer) override { return ExportBlock(pointer); }
 
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-    std::shared_ptr<void> base = ImportSegment(At(c10::cuda::current_device()).handle, handle);
+    std::shared_ptr<void> base = ImportBlock(At(c10::cuda::current_device()).handle, handle);
     return base ? base : replaced_->getIpcDevPtr(std::move(handle));
   }
 
@@ -413,12 +447,13 @@ class WeirAllocator final : public CUDAAllocator {
   }
 
   void *BorrowOrThrow(weir_status status, Device &device, size_t size, cudaStream_t stream) {
+    SegmentSource::Rethrow();
     if (status != WEIR_ERROR_OUT_OF_MEMORY && status != WEIR_ERROR_SIZE_OVERFLOW) Check(status);
     const std::string explanation = weir_last_error();
-    if (void *pointer = device.pools.Borrow(size, stream)) return pointer;
+    if (void *pointer = device.pools.Borrow(size, stream, device.hidden_ooms)) return pointer;
+    const std::string message = DescribeOutOfMemory(device.handle, size, explanation);
     observers_.ReportOutOfMemory(device.handle, size);
-    // Libraries that retry with a smaller batch look for the first words.
-    C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. weir: " + explanation);
+    C10_THROW_ERROR(OutOfMemoryError, message);
   }
 
   SnapshotInfo Describe(MempoolId_t pool, bool include_traces) {
@@ -445,7 +480,7 @@ class WeirAllocator final : public CUDAAllocator {
   CUDAAllocator *const replaced_;
   std::vector<std::unique_ptr<Device>> devices_;  // fixed once device_count_ is set
   std::atomic<int> device_count_{0};
-  std::atomic<bool> enabled_{true};
+  std::atomic<bool> enabled_{true}, expandable_{false};
   History history_;
   Observers observers_;
   UncachedBlocks uncached_;
@@ -453,6 +488,7 @@ class WeirAllocator final : public CUDAAllocator {
   std::mutex settings_mutex_;
   std::string settings_;
   double initial_fraction_ = 1;
+  bool follows_interposer_ = true;
 };
 
 // Never destroyed: tensors may be freed at any point of the process's exit.
@@ -475,6 +511,7 @@ extern "C" C10_EXPORT const char *torch_shim_install(bool caching) noexcept {
   allocator = installed;
   // torch.accelerator looks here, where only an equal or higher priority replaces an entry.
   c10::SetAllocator(c10::kCUDA, installed, std::numeric_limits<uint8_t>::max());
+  InstallPinned();
   return nullptr;
 }
 
@@ -482,7 +519,9 @@ extern "C" C10_EXPORT bool torch_shim_has_setting(const char *key) noexcept {
   return c10::CachingAllocator::AcceleratorAllocatorConfig::getKeys().count(key);
 }
 
-// `text` is for snapshots. The fraction, unless negative, applies when PyTorch initializes CUDA.
-extern "C" C10_EXPORT void torch_shim_apply_settings(const char *text, double fraction) noexcept {
-  torch_shim::installed->ApplySettings(text, fraction);
+extern "C" C10_EXPORT void torch_shim_apply_settings(const char *text, double initial_fraction,
+                                                     bool expandable, bool follows_interposer,
+                                                     bool tunes_pinned) noexcept {
+  torch_shim::installed->ApplySettings(
+      {text, initial_fraction, expandable, follows_interposer, tunes_pinned});
 }

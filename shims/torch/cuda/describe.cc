@@ -2,6 +2,7 @@
 
 #include "shims/torch/cuda/pools.h"
 #include "shims/torch/cuda/segment_source.h"
+#include "weir/device.h"
 
 namespace torch_shim {
 namespace {
@@ -67,6 +68,24 @@ DeviceStats DescribeStats(weir_device *device) {
   }
 #endif
   return out;
+}
+
+std::string DescribeOutOfMemory(weir_device *device, size_t size, const std::string &explanation) {
+  using c10::CachingAllocator::format_size;
+  constexpr size_t kExabyte = size_t{1} << 60;
+  if (size >= kExabyte) return "CUDA out of memory. Tried to allocate more than 1EB memory.";
+  const weir_device_info *info = weir_device_describe(device);
+  const size_t limit = weir_memory_limit(device), allocated = weir_memory_allocated(device);
+  const size_t reserved = std::max(allocated, weir_memory_reserved(device));
+  size_t available = 0;
+  (void)weir_device_available(device, &available);
+  return c10::str("CUDA out of memory. Tried to allocate ", format_size(size), ". GPU ",
+                  info->index, " has a total capacity of ", format_size(info->capacity),
+                  " of which ", format_size(available), " is free. ",
+                  limit ? format_size(limit) + " allowed; " : "", "Of the allocated memory ",
+                  format_size(allocated), " is allocated by PyTorch, and ",
+                  format_size(reserved - allocated),
+                  " is reserved by PyTorch but unallocated. weir: ", explanation);
 }
 
 std::vector<SegmentInfo> DescribeSegments(const Snapshot &snapshot, MempoolId_t pool,

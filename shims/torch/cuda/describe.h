@@ -3,6 +3,7 @@
 #define WEIR_SHIMS_TORCH_CUDA_DESCRIBE_H
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "shims/torch/cuda/base.h"
@@ -11,6 +12,9 @@
 namespace torch_shim {
 
 DeviceStats DescribeStats(weir_device *device);
+
+// In PyTorch's words, which programs parse, and then in weir's.
+std::string DescribeOutOfMemory(weir_device *device, size_t size, const std::string &explanation);
 
 // The segments of one pool, or of all for kNoPool.
 std::vector<SegmentInfo> DescribeSegments(const Snapshot &snapshot, MempoolId_t pool,

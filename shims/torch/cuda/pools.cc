@@ -35,16 +35,18 @@ MempoolId_t TorchPoolId(uint64_t weir_id) {
   return found != ids.by_weir_id.end() ? found->second : MempoolId_t{weir_id, weir_id};
 }
 
-Pools::Pools(weir_device *device, Streams &streams)
+Pools::Pools(weir_device *device, Streams &streams, const std::atomic<bool> &expandable)
     : device_(device),
       index_(static_cast<DeviceIndex>(weir_device_describe(device)->index)),
-      streams_(streams) {}
+      streams_(streams),
+      expandable_(expandable) {}
 
 weir_pool *Pools::Create(MempoolId_t id, SegmentSource *source, bool no_split) {
   const std::string name = c10::str("torch:", id.first, ":", id.second);
   weir_pool_options options = WEIR_POOL_OPTIONS_INIT;
   options.name = name.c_str();
   options.unsplit = no_split;
+  options.keeps_memory = true;
   if (source) source->Supply(options);
   weir_pool *pool = nullptr;
   Check(weir_pool_create(device_, &options, &pool));
@@ -55,10 +57,25 @@ weir_pool *Pools::Create(MempoolId_t id, SegmentSource *source, bool no_split) {
   return pool;
 }
 
-// A source may not outlive its MemPool, so it gets its idle segments back now, not when they
-// finish.
+// It is the oldest route, so every other comes first.
+void Pools::ReplaceDefault() {
+  replacement_.source = std::make_shared<SegmentSource>(nullptr, index_);
+  replacement_.handle = Create(kNoPool, replacement_.source.get(), /*no_split=*/false);
+  weir_route everything = WEIR_ROUTE_INIT;
+  everything.matches = [](void * /*user*/, void * /*stream*/) { return true; };
+  Check(weir_route_begin(replacement_.handle, &everything));
+}
+
+bool Pools::TrimReplacement() {
+  if (!replacement_.handle) return false;
+  const size_t before = weir_memory_reserved(device_);
+  (void)weir_pool_trim(replacement_.handle, 0);  // the caller meets a lost device by itself
+  return weir_memory_reserved(device_) < before;
+}
+
+// A MemPool's allocator may not outlive it, so its idle segments go back now, not when they finish.
 void Pools::Destroy(const Pool &pool) {
-  if (pool.source) {
+  if (pool.is_mem_pool) {
     for (int i = 0; i < pool.holds; i++) WarnOnFailure(weir_capture_release(pool.handle));
     WarnOnFailure(weir_pool_trim(pool.handle, 0));
   }
@@ -75,14 +92,18 @@ Pools::Pool &Pools::Find(MempoolId_t id) {
 Pools::Pool &Pools::FindOrCreate(MempoolId_t id, std::shared_ptr<CUDAAllocator> source) {
   if (auto found = pools_.find(id); found != pools_.end()) return found->second;
   Pool pool;
-  if (source) pool.source = std::make_shared<SegmentSource>(std::move(source), index_);
+  if (source || !expandable_) {
+    pool.source = std::make_shared<SegmentSource>(std::move(source), index_);
+  }
   pool.handle = Create(id, pool.source.get(), /*no_split=*/false);
   return pools_[id] = std::move(pool);
 }
 
 void Pools::Acquire(MempoolId_t id, std::shared_ptr<CUDAAllocator> source) {
   std::lock_guard lock(mutex_);
-  FindOrCreate(id, std::move(source)).uses++;
+  Pool &pool = FindOrCreate(id, std::move(source));
+  pool.is_mem_pool = true;
+  pool.uses++;
 }
 
 void Pools::Release(MempoolId_t id) {
@@ -130,7 +151,8 @@ void Pools::Begin(MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
   Route &route = opened.front();
   // PyTorch opens a capture and a MemPool with the same call. A capture's filter accepts only
   // streams that are being captured, which the current one is not yet. A pool that is entered
-  // during a capture is used by the graph too.
+  // during a capture is used by the graph too. markCaptureBegin would tell for sure, but it comes
+  // after the driver has begun, when another thread's unmap would already be fatal.
   const bool inside_capture = IsCapturing(stream);
   route.is_capture = inside_capture || !filter(stream);
   route.filter = std::move(filter);
@@ -219,7 +241,7 @@ void Pools::SetNoSplit(MempoolId_t id) {
   Check(weir_pool_destroy(std::exchange(pool.handle, replacement)));
 }
 
-void *Pools::Borrow(size_t size, cudaStream_t stream) {
+void *Pools::Borrow(size_t size, cudaStream_t stream, std::atomic<int64_t> &hidden_ooms) {
   std::vector<std::pair<MempoolId_t, weir_pool *>> lenders;
   {
     std::lock_guard lock(mutex_);
@@ -236,23 +258,11 @@ void *Pools::Borrow(size_t size, cudaStream_t stream) {
     if (!pointer) {
       const SegmentSource::Pause only_cached_blocks;
       (void)weir_pool_alloc(pool, size, 0, stream, &pointer);
+      hidden_ooms++;  // this failure, or else the one that led here
     }
     Release(id);
   }
   return pointer;
-}
-
-void Pools::Trim(MempoolId_t id) {
-  weir_pool *pool = nullptr;
-  {
-    std::lock_guard lock(mutex_);
-    auto found = pools_.find(id);
-    if (found == pools_.end() || found->second.uses == 0) return;
-    pool = found->second.handle;
-    found->second.uses++;
-  }
-  WarnOnFailure(weir_pool_trim(pool, 0));
-  Release(id);
 }
 
 }  // namespace torch_shim

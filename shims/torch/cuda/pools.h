@@ -18,10 +18,16 @@ namespace torch_shim {
 // PyTorch's id for a pool of weir's, even one that is gone.
 MempoolId_t TorchPoolId(uint64_t weir_id);
 
-// The private pools of one device.
+// The private pools of one device. Unless expandable segments are asked for, their segments come
+// from cudaMalloc, as under PyTorch: programs export them, register them and interpose that call.
 class Pools {
  public:
-  Pools(weir_device *device, Streams &streams);
+  Pools(weir_device *device, Streams &streams, const std::atomic<bool> &expandable);
+
+  // From now on the requests that no other pool takes are served from cudaMalloc too.
+  void ReplaceDefault();
+  // Gives back the idle memory of that replacement, and says whether there was any.
+  bool TrimReplacement();
 
   // Each Acquire and Begin counts as a use. The first creates the pool, and the Release of the
   // last destroys it. Its segments come from `source` if that is not null.
@@ -39,11 +45,9 @@ class Pools {
   void SetUseOnOom(MempoolId_t id, bool use);
   void SetNoSplit(MempoolId_t id);
 
-  // A block from a pool that is marked for use on out-of-memory, or null.
-  void *Borrow(size_t size, cudaStream_t stream);
-
-  // Does nothing if the pool is gone.
-  void Trim(MempoolId_t id);
+  // A block from a pool that is marked for use on out-of-memory, or null. Adds the failures that
+  // weir has counted and PyTorch would not.
+  void *Borrow(size_t size, cudaStream_t stream, std::atomic<int64_t> &hidden_ooms);
 
   // Valid while the caller holds a use.
   weir_pool *Get(MempoolId_t id);
@@ -55,7 +59,7 @@ class Pools {
     weir_pool *handle = nullptr;
     std::shared_ptr<SegmentSource> source;
     int uses = 0, holds = 0;
-    bool use_on_oom = false;
+    bool use_on_oom = false, is_mem_pool = false;
   };
 
   struct Route {
@@ -78,7 +82,9 @@ class Pools {
   weir_device *const device_;
   const DeviceIndex index_;
   Streams &streams_;
+  const std::atomic<bool> &expandable_;
   std::atomic<int> captures_{0};
+  Pool replacement_;  // fixed before the first request
 
   std::mutex mutex_;  // never held while a SegmentSource runs, as that may take Python's lock
   std::map<MempoolId_t, Pool> pools_;

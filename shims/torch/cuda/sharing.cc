@@ -1,30 +1,64 @@
 #include "shims/torch/cuda/sharing.h"
 
-#include <cstring>
+#include <c10/cuda/CUDAGuard.h>
 
+#include <cstring>
+#include <string_view>
+
+#include "weir/device.h"
 #include "weir/sharing.h"
 
 namespace torch_shim {
+namespace {
 
-ShareableHandle ExportBlock(void *pointer) {
-  weir_ipc_handle handle;
-  const weir_status status = weir_export(Weir(), pointer, &handle);
-  TORCH_CHECK(status != WEIR_ERROR_UNSUPPORTED,
-              "weir: cannot share this tensor: ", weir_last_error(),
-              ". To share CUDA tensors between processes, run with WEIR_CONF=backing:plain");
-  Check(status);
-  // PyTorch takes a handle of exactly the driver's size to be the driver's.
-  return {static_cast<ptrdiff_t>(handle.offset),
-          std::string(reinterpret_cast<const char *>(handle.segment), sizeof handle.segment)};
+// Comes before a weir_share_handle, here and in weir/torch/_sharing.py. PyTorch takes a handle of
+// exactly the driver's size to be the driver's, and this one to be from a later release.
+constexpr std::string_view kMark = "weir";
+static_assert(kMark.size() + sizeof(weir_share_handle) != sizeof(cudaIpcMemHandle_t));
+
+template <typename Bytes>
+std::string AsString(const Bytes &bytes) {
+  return {reinterpret_cast<const char *>(&bytes), sizeof bytes};
 }
 
-std::shared_ptr<void> ImportSegment(weir_device *device, const std::string &handle) {
-  weir_ipc_handle segment = {.segment = {}, .offset = 0, .size = 1};
-  if (handle.size() != sizeof segment.segment) return nullptr;
-  std::memcpy(segment.segment, handle.data(), handle.size());
-  void *base = nullptr;
-  Check(weir_import(device, &segment, &base));
-  return {base, [device](void *pointer) { WarnOnFailure(weir_import_close(device, pointer)); }};
+// PyTorch closes a handle before it waits for the tensor's work, and counts on the close to wait.
+void Close(weir_device *device, void *pointer) noexcept {
+  try {
+    const c10::cuda::CUDAGuard guard(static_cast<DeviceIndex>(weir_device_describe(device)->index));
+    C10_CUDA_CHECK(cudaDeviceSynchronize());
+    WarnOnFailure(weir_import_close(device, pointer));
+  } catch (const std::exception &error) {
+    TORCH_WARN("weir: a tensor from another process stays mapped: ", error.what());
+  }
+}
+
+}  // namespace
+
+ShareableHandle ExportBlock(void *pointer) {
+  weir_ipc_handle plain;
+  const weir_status status = weir_export(Weir(), pointer, &plain);
+  if (status == WEIR_OK) return {static_cast<ptrdiff_t>(plain.offset), AsString(plain.segment)};
+  if (status != WEIR_ERROR_UNSUPPORTED) Check(status);
+  weir_share_handle handle = WEIR_SHARE_HANDLE_INIT;
+  Check(weir_share(Weir(), pointer, &handle));
+  return {0, std::string(kMark) + AsString(handle)};
+}
+
+std::shared_ptr<void> ImportBlock(weir_device *device, const std::string &handle) {
+  weir_ipc_handle plain = {.segment = {}, .offset = 0, .size = 1};
+  weir_share_handle shared = WEIR_SHARE_HANDLE_INIT;
+  void *pointer = nullptr;
+  if (handle.size() == sizeof plain.segment) {
+    std::memcpy(plain.segment, handle.data(), handle.size());
+    Check(weir_import(device, &plain, &pointer));
+  } else if (handle.starts_with(kMark)) {
+    TORCH_CHECK(handle.size() == kMark.size() + sizeof shared, "weir: the handle is damaged");
+    std::memcpy(&shared, handle.data() + kMark.size(), sizeof shared);
+    Check(weir_share_open(device, &shared, &pointer));
+  } else {
+    return nullptr;
+  }
+  return {pointer, [device](void *opened) { Close(device, opened); }};
 }
 
 }  // namespace torch_shim

@@ -1,4 +1,5 @@
-// Tensors that torch.multiprocessing sends. Either process may be on PyTorch's own allocator.
+// Tensors that torch.multiprocessing sends. One in plain memory gets the driver's own handle, which
+// PyTorch's allocator can open too.
 #ifndef WEIR_SHIMS_TORCH_CUDA_SHARING_H
 #define WEIR_SHIMS_TORCH_CUDA_SHARING_H
 
@@ -11,8 +12,8 @@ namespace torch_shim {
 
 ShareableHandle ExportBlock(void *pointer);
 
-// The start of the segment that `handle` names. Null if it is of a kind that only PyTorch opens.
-std::shared_ptr<void> ImportSegment(weir_device *device, const std::string &handle);
+// What the handle's offset counts from. Null if it is of a kind that only PyTorch opens.
+std::shared_ptr<void> ImportBlock(weir_device *device, const std::string &handle);
 
 }  // namespace torch_shim
 

@@ -10,7 +10,8 @@ sim_config sim_defaults(void) {
                       .address_space = (size_t)64 << 40,
                       .vmm = true,
                       .peers = true,
-                      .strict_pitch = true};
+                      .strict_pitch = true,
+                      .aligned_reservations = true};
 }
 
 sim_config sim_configuration(void) { return drv.config; }
@@ -41,12 +42,16 @@ static const struct key keys[] = {
     SIZE_KEY(held),
     SIZE_KEY(address_space),
     SIZE_KEY(lag),
+    SIZE_KEY(mapping_bytes),
     BOOL_KEY(vmm),
     BOOL_KEY(peers),
     BOOL_KEY(strict_pitch),
     BOOL_KEY(oversubscribe),
     BOOL_KEY(real_memory),
     BOOL_KEY(free_synchronizes),
+    BOOL_KEY(aligned_reservations),
+    BOOL_KEY(mapping_waits),
+    BOOL_KEY(grant_needs_idle),
     BOOL_KEY(unchecked),
     BOOL_KEY(abort_on_violation),
     BOOL_KEY(print_violations),

@@ -86,6 +86,7 @@ CUresult on_cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device) {
        context++) {
     if (context->active) continue;
     context->device = device;
+    context->green = false;
     activate(context);
     *out = context;
     return on_cuCtxPushCurrent_v2(context);
@@ -107,7 +108,7 @@ CUresult on_cuCtxCreate_v4(CUcontext *out, CUctxCreateParams *parameters, unsign
 
 CUresult on_cuCtxDestroy_v2(CUcontext context) {
   TRY(check_handle(context));
-  if (context->index < SIM_MAX_DEVICES || !context->active) {
+  if (drv_context_is_primary(context) || !context->active) {
     return drv_refuse(CUDA_ERROR_INVALID_CONTEXT, "it is primary, or already destroyed");
   }
   deactivate(context);

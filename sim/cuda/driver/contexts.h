@@ -8,10 +8,15 @@ struct CUctx_st {
   int device;
   int index;
   bool kept;      /* by the test, as an application would */
+  bool green;     /* a wait for the device's primary context covers it */
   bool unjoined;  /* a blocking stream has work that the legacy stream has not waited for */
   uint64_t peers; /* a bit for each device whose plain memory it can use */
   CUstream legacy;
 };
+
+static inline bool drv_context_is_primary(CUcontext context) {
+  return context->index < SIM_MAX_DEVICES;
+}
 
 CUresult drv_device_check(CUdevice device);
 

@@ -54,6 +54,19 @@ void sim_hold_memory(int device, size_t bytes) {
   drv_unlock();
 }
 
+void sim_push_green_context(int device) {
+  begin(__func__);
+  CUcontext context = NULL;
+  drv_context_keep(device);
+  if (on_cuCtxCreate_v2(&context, 0, device)) drv_abort("there is no room for another context");
+  context->green = true;
+  drv_unlock();
+}
+
+void sim_pop_context(void) {
+  if (on_cuCtxPopCurrent_v2(NULL)) drv_abort("there is no context to pop");
+}
+
 void sim_set_sticky_error(int device, int code) { device_of(device)->sticky_error = code; }
 
 sim_counters sim_count(int device) {

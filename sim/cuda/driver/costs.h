@@ -9,9 +9,10 @@
 #define COST_FREE 75.0
 #define COST_CREATE 70.0
 #define COST_RELEASE 25.0
+#define COST_RESERVE 2.0 /* and to free the addresses */
 #define COST_MAP 2.0
-#define COST_SET_ACCESS 40.0 /* for each mapping */
-#define COST_UNMAP 30.0      /* likewise */
+#define COST_SET_ACCESS 40.0 /* for each mapping and device */
+#define COST_UNMAP 30.0      /* for each mapping */
 
 #define COST_ALLOC_PER_BYTE (0.1 / (1 << 20))
 #define COST_RETURN_PER_BYTE (0.37 / (1 << 20)) /* cuMemFree and cuMemRelease */

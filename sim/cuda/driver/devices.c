@@ -94,6 +94,7 @@ static int attribute_of(CUdevice_attribute attribute, CUdevice device) {
     case ATTRIBUTE(PCI_BUS_ID): return device + 1;
     case ATTRIBUTE(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED):
     case ATTRIBUTE(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED): return drv.config.vmm;
+    case ATTRIBUTE(DMA_BUF_SUPPORTED):
     case ATTRIBUTE(GPU_DIRECT_RDMA_SUPPORTED): return drv.config.rdma != SIM_RDMA_ABSENT;
     case ATTRIBUTE(GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED):
       return drv.config.vmm && drv.config.rdma != SIM_RDMA_ABSENT;

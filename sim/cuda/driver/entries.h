@@ -99,6 +99,8 @@ enum {
     CUmemAllocationHandleType, unsigned long long) \
   X(cuMemImportFromShareableHandle, , 10020, NONE, BOUND | UNSAFE, 3, \
     CUmemGenericAllocationHandle *, void *, CUmemAllocationHandleType) \
+  X(cuMemGetHandleForAddressRange, , 11070, NONE, BOUND, 5, void *, CUdeviceptr, size_t, \
+    CUmemRangeHandleType, unsigned long long) \
   X(cuIpcGetMemHandle, , 4010, NONE, BOUND, 2, CUipcMemHandle *, CUdeviceptr) \
   X(cuIpcOpenMemHandle, _v2, 11000, NONE, BOUND | UNSAFE, 3, CUdeviceptr *, CUipcMemHandle, \
     unsigned) \

@@ -278,6 +278,8 @@ void drv_gate_count(sim_counters *counters) {
                                            [ENTRY_cuMemFree_v2] = COST_FREE,
                                            [ENTRY_cuMemCreate] = COST_CREATE,
                                            [ENTRY_cuMemRelease] = COST_RELEASE,
+                                           [ENTRY_cuMemAddressReserve] = COST_RESERVE,
+                                           [ENTRY_cuMemAddressFree] = COST_RESERVE,
                                            [ENTRY_cuMemMap] = COST_MAP,
                                            [ENTRY_cuMemSetAccess] = COST_SET_ACCESS,
                                            [ENTRY_cuMemUnmap] = COST_UNMAP};

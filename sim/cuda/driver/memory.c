@@ -18,7 +18,8 @@ static struct mapping *mapping_list;
 /* Physical memory. Allocations of up to half a page pack perfectly; the rest take whole pages. */
 
 static size_t physical_bytes(const struct device *device) {
-  return device->page_bytes + drv_round_up(device->small_bytes, GRANULARITY);
+  return device->page_bytes + drv_round_up(device->small_bytes, GRANULARITY) +
+         device->counters.mappings * drv.config.mapping_bytes;
 }
 
 static void account(const struct chunk *chunk, bool taken) {
@@ -42,6 +43,11 @@ static void account(const struct chunk *chunk, bool taken) {
 
 static size_t room_on(const struct device *device) {
   return drv.config.capacity - drv_min(device->held, drv.config.capacity);
+}
+
+size_t drv_room_left(int index) {
+  const struct device *device = &drv.devices[index];
+  return room_on(device) - drv_min(physical_bytes(device), room_on(device));
 }
 
 /* Chunks. */
@@ -215,8 +221,7 @@ static CUresult free_at(uint64_t address, enum chunk_kind kind, CUresult refusal
 }
 
 CUresult on_cuMemGetInfo_v2(size_t *available, size_t *total) {
-  const struct device *device = &drv.devices[drv_context_top()->device];
-  if (available) *available = room_on(device) - drv_min(physical_bytes(device), room_on(device));
+  if (available) *available = drv_room_left(drv_context_top()->device);
   if (total) *total = drv.config.capacity;
   return CUDA_SUCCESS;
 }

@@ -36,6 +36,7 @@ struct mapping {
 
 struct reservation {
   struct range range;
+  size_t lead; /* addresses before it, which were taken so that it is not aligned */
   int device;
 };
 
@@ -43,6 +44,8 @@ static inline size_t drv_size_of(struct range range) { return range.end - range.
 static inline bool drv_chunk_on_host(const struct chunk *chunk) {
   return chunk->kind == CHUNK_PINNED || chunk->kind == CHUNK_REGISTERED;
 }
+
+size_t drv_room_left(int index); /* on that device */
 
 /* Gives a chunk like `model` with one reference, or NULL if the device is full. */
 struct chunk *drv_chunk_create(struct chunk model);

@@ -1,5 +1,7 @@
 #include "sim/cuda/driver/order.h"
 
+#include "sim/cuda/driver/contexts.h"
+
 #include <stdlib.h>
 
 /* How long a query waits for a host function that it started. */
@@ -230,7 +232,9 @@ void drv_synchronize(struct point point) {
 
 void drv_finish_device(int device, CUcontext context, bool seen) {
   for (struct timeline *line = devices[device].timelines; line; line = line->next) {
-    if (context && line->context != context) continue;
+    const bool is_part = context && drv_context_is_primary(context) && line->context &&
+                         line->context->green;
+    if (context && line->context != context && !is_part) continue;
     const struct point end = {{line, line->queued}, line->before};
     if (seen) {
       drv_synchronize(end);
@@ -238,6 +242,12 @@ void drv_finish_device(int device, CUcontext context, bool seen) {
       drv_finish(end.mark);
     }
   }
+}
+
+bool drv_device_is_busy(int device) {
+  const struct timeline *line = devices[device].timelines;
+  while (line && line->finished == line->queued) line = line->next;
+  return line != NULL;
 }
 
 /* Queueing work. */

@@ -68,4 +68,6 @@ void drv_synchronize(struct point point);
 /* A NULL context means all of the device's. */
 void drv_finish_device(int device, CUcontext context, bool seen);
 
+bool drv_device_is_busy(int device);
+
 #endif

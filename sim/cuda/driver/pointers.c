@@ -18,6 +18,7 @@ struct facts {
   void *host_pointer;
   struct range range;
   uint64_t id;
+  unsigned handle_types;
   bool mapped, shareable, rdma;
 };
 
@@ -34,6 +35,7 @@ static struct facts facts_of(uint64_t address) {
       .host_pointer = on_host ? drv_pointer(address) : NULL,
       .range = chunk->kind == CHUNK_VMM ? drv_reservation_at(address)->range : mapping->range,
       .id = mapping->id,
+      .handle_types = chunk->properties.requestedHandleTypes,
       .mapped = true,
       .shareable = chunk->kind == CHUNK_PLAIN,
       .rdma = chunk->kind == CHUNK_PLAIN ? drv.config.rdma != SIM_RDMA_ABSENT
@@ -55,6 +57,7 @@ static CUresult answer(const struct facts *facts, CUpointer_attribute attribute,
       *(unsigned *)out = facts->shareable;
       break;
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE: *(unsigned *)out = facts->rdma; break;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: *(unsigned *)out = facts->handle_types; break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)out = false; break;
     default: return CUDA_ERROR_NOT_SUPPORTED;
   }

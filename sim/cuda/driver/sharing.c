@@ -142,3 +142,23 @@ CUresult on_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, vo
   *out = chunk->handle.start;
   return CUDA_SUCCESS;
 }
+
+/* A dma-buf, as a network card takes it. The file is only a token. */
+CUresult on_cuMemGetHandleForAddressRange(void *out, CUdeviceptr address, size_t size,
+                                          CUmemRangeHandleType type, unsigned long long flags) {
+  if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags || !size ||
+      (address | size) % drv_host_page()) {
+    return drv_refuse(CUDA_ERROR_INVALID_VALUE, "a bad type or flags, or not whole pages");
+  }
+  if (drv.config.rdma == SIM_RDMA_ABSENT) return CUDA_ERROR_NOT_SUPPORTED;
+  for (uint64_t at = address; at - address < size;) {
+    const struct mapping *mapping = drv_mapping_at(at);
+    if (!mapping || (mapping->chunk->kind != CHUNK_PLAIN &&
+                     !mapping->chunk->properties.allocFlags.gpuDirectRDMACapable)) {
+      return CUDA_ERROR_INVALID_VALUE; /* a fair way to ask, so no misuse */
+    }
+    at = mapping->range.end;
+  }
+  *(int *)out = memfd_create("simulated dma-buf", MFD_CLOEXEC);
+  return *(int *)out < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+}

@@ -26,7 +26,8 @@ static void free_reservation(void *memory) {
   sim_counters *counters = &drv.devices[reservation->device].counters;
   counters->reservations--;
   counters->reserved_address_bytes -= drv_size_of(reservation->range);
-  drv_space_give(reservation->range.start, drv_size_of(reservation->range));
+  drv_space_give(reservation->range.start - reservation->lead,
+                 reservation->lead + drv_size_of(reservation->range));
   free(reservation);
 }
 
@@ -39,11 +40,14 @@ CUresult on_cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment,
     return bad("the size or hint is not whole pages");
   }
   if (alignment & (alignment - 1) || flags) return bad("a bad alignment, or flags");
-  const uint64_t address = drv_space_take(size, alignment); /* the hint is always ignored */
-  if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
+  const size_t lead = alignment || drv.config.aligned_reservations ? 0 : drv_host_page();
+  if (size > SIZE_MAX - lead) return CUDA_ERROR_OUT_OF_MEMORY;
+  const uint64_t taken = drv_space_take(lead + size, alignment); /* the hint is always ignored */
+  if (!taken) return CUDA_ERROR_OUT_OF_MEMORY;
 
+  const uint64_t address = taken + lead;
   struct reservation *reservation = drv_new(sizeof *reservation);
-  *reservation = (struct reservation){{address, address + size}, drv_context_top()->device};
+  *reservation = (struct reservation){{address, address + size}, lead, drv_context_top()->device};
   drv_tree_add(&reservations, &reservation->range);
   sim_counters *counters = &drv.devices[reservation->device].counters;
   counters->reservations++;
@@ -149,37 +153,48 @@ CUresult on_cuMemMap(CUdeviceptr address, size_t size, size_t offset,
   const struct reservation *reservation = drv_reservation_at(address);
   if (!reservation || size > reservation->range.end - address) return bad("it is not reserved");
   if (drv_mapping_within(address, address + size)) return bad("it is already mapped");
+  if (drv.config.mapping_bytes > drv_room_left(chunk->device)) return CUDA_ERROR_OUT_OF_MEMORY;
   return drv_mapping_create(chunk, address) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* Checks that a range is whole, adjacent mappings, and charges `cost` for each after the first. */
-static CUresult check_mapped(uint64_t start, size_t size, double cost) {
-  size_t count = 0;
+/* Checks that a range is whole, adjacent mappings, and counts them. */
+static CUresult check_mapped(uint64_t start, size_t size, size_t *count) {
   size_t done = 0;
-  for (; done < size; count++) {
+  for (*count = 0; done < size; ++*count) {
     const struct mapping *mapping = drv_mapping_at(start + done);
     if (!mapping || mapping->chunk->kind != CHUNK_VMM || mapping->range.start != start + done)
       break;
     done += drv_size_of(mapping->range);
   }
-  if (size == 0 || done != size) return bad("the range is not made of whole mappings");
-  drv.memory_us += cost * (double)(count - 1);
-  return CUDA_SUCCESS;
+  return size && done == size ? CUDA_SUCCESS : bad("the range is not made of whole mappings");
+}
+
+/* The host does not learn from this that anything has finished, since CUDA promises nothing. */
+static void stall(void) {
+  const int device = drv_context_top()->device;
+  if (!drv.config.mapping_waits || !drv_device_is_busy(device)) return;
+  drv.devices[device].host_waits++;
+  drv_finish_device(device, NULL, false);
 }
 
 static struct mapping *next_before(const struct mapping *mapping, uint64_t end) {
   return mapping->range.end < end ? drv_mapping_at(mapping->range.end) : NULL;
 }
 
+/* One that comes too early succeeds, and the work that loses its memory faults. */
 CUresult on_cuMemUnmap(CUdeviceptr address, size_t size) {
-  TRY(check_mapped(address, size, COST_UNMAP));
-  struct mapping *first = drv_mapping_at(address);
-  for (const struct mapping *each = first; each; each = next_before(each, address + size)) {
-    if (!drv_check_unmap(each)) return CUDA_ERROR_ILLEGAL_STATE;
-  }
-  for (struct mapping *each = first, *next; each; each = next) {
-    next = next_before(each, address + size);
-    drv_mapping_destroy(each);
+  size_t mappings = 0;
+  stall();
+  TRY(check_mapped(address, size, &mappings));
+  drv.memory_us += COST_UNMAP * (double)(mappings - 1);
+  while (mappings--) {
+    struct mapping *mapping = drv_mapping_at(address);
+    if (!drv_check_unmap(mapping)) {
+      drv.devices[mapping->chunk->device].sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+      drv_finish_users(mapping);
+    }
+    address = mapping->range.end;
+    drv_mapping_destroy(mapping);
   }
   return CUDA_SUCCESS;
 }
@@ -213,7 +228,13 @@ static void apply_grant(struct mapping *mapping, const CUmemAccessDesc *grant) {
 CUresult on_cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *grants,
                            size_t count) {
   if (!grants || count == 0) return bad("no device is named");
-  TRY(check_mapped(address, size, COST_SET_ACCESS));
+  size_t mappings = 0;
+  stall();
+  TRY(check_mapped(address, size, &mappings));
+  if (drv.config.grant_needs_idle && drv_device_is_busy(drv_context_top()->device)) {
+    return CUDA_ERROR_NOT_READY;
+  }
+  drv.memory_us += COST_SET_ACCESS * (double)(mappings * count - 1);
   struct mapping *first = drv_mapping_at(address);
   for (const struct mapping *each = first; each; each = next_before(each, address + size)) {
     for (size_t i = 0; i < count; i++) TRY(check_grant(each, &grants[i]));

@@ -162,7 +162,7 @@ TEST_F(Placement, SegmentsAndReservationsHoldTheRequestWithinTheirBounds) {
     geometry.largest_allocation = UNIT << Below(32);
     const size_t needed = request.padded_size + geometry.unaligned_segments * UNIT;
     const budget_t budget = RandomBudget(needed);
-    const size_t segment = placement_segment_size(&request, budget);
+    const size_t segment = placement_segment_size(&request, budget, false);
     ASSERT_GE(segment, needed);
     ASSERT_LE(segment, std::max(needed, geometry.largest_allocation));
     ASSERT_LE(segment, std::max(round_up(needed, kGranule), budget.room));

@@ -47,8 +47,8 @@ std::string Refusal(const std::string &text) {
 TEST(Options, DefaultsReadBack) {
   EXPECT_EQ(Formatted(Defaults()),
             "backing:auto,stream_wait:pressure,moves:ordered,handoff:owner,slack:0.02,"
-            "pending_bound:0,memory_limit:0,history:0,debug:false,rdma:false,trace_file:,"
-            "oom_snapshot_file:");
+            "pending_bound:0,memory_limit:0,history:0,debug:false,rdma:true,trace_file:,"
+            "oom_snapshot_file:,exportable:true");
   EXPECT_EQ(Defaults().cuda_entry, nullptr);
 }
 

@@ -10,7 +10,10 @@ FAKE_CUPY = """
 import os, types
 seen = os.environ.get("SET_BY_SCRIPT")
 allocators = []
-cuda = types.SimpleNamespace(set_allocator=allocators.append)
+cuda = types.SimpleNamespace(set_allocator=allocators.append, set_pinned_memory_allocator=id)
+_default_memory_pool = _default_pinned_memory_pool = types.SimpleNamespace()
+get_default_memory_pool = lambda: _default_memory_pool
+get_default_pinned_memory_pool = lambda: _default_pinned_memory_pool
 """
 
 
@@ -71,6 +74,21 @@ def test_a_mistake_in_weir_conf_stops_the_run(weir_run):
 def test_an_install_keeps_the_handoff_of_weir_conf(weir_run, conf, handoff):
     code = "import cupy, weir; print(weir.options()['handoff'])"
     assert weir_run("-c", code, WEIR_CONF=conf) == f"{handoff}\n"
+
+
+def test_a_library_that_needs_plain_backing_gets_it_with_one_warning(weir_run, tmp_path):
+    (tmp_path / "site" / "nixl").mkdir()
+    for name in ("__init__", "a", "b"):
+        (tmp_path / "site" / "nixl" / f"{name}.py").touch()
+    code = """if True:
+        import cupy, importlib.util, weir
+        assert importlib.util.find_spec("nixl") and weir.options()["backing"] == "auto"
+        import nixl.a, nixl.b
+        print(weir.options()["backing"])
+    """
+    output = weir_run("-c", code)
+    assert output.count("because nixl") == 1 and output.endswith("plain\n")
+    assert weir_run("-c", code, WEIR_CONF="backing:auto") == "auto\n"
 
 
 @pytest.mark.parametrize(

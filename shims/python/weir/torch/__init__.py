@@ -5,22 +5,22 @@ import importlib
 import os
 import re
 import threading
-import warnings
-from collections.abc import Callable
 from types import ModuleType
 
-from weir._allocator import configure, configured
-from weir._library import Error, UnsupportedTorchError, allocator, c_string
+from weir import _neighbours
+from weir._library import Error, UnsupportedTorchError, allocator
 from weir._stats import empty_cache
+from weir.torch import _sharing
 from weir.torch._build import CPU, load_shim
-from weir.torch._settings import Settings, SettingsWarning, environment_of
+from weir.torch._follower import Follower
+from weir.torch._settings import Settings, SettingsWarning
 
 __all__ = ["Settings", "SettingsWarning", "install", "install_cpu", "settings"]
 
 _OLDEST = (2, 10)
 
 _lock = threading.Lock()
-_settings: Settings | None = None
+_follower: Follower | None = None
 _serves_cpu = False
 
 
@@ -32,7 +32,7 @@ def install() -> None:
     """
     torch = _import_torch()
     with _lock:
-        if _settings is None:
+        if _follower is None:
             _take_over(torch)
 
 
@@ -60,9 +60,9 @@ def install_cpu() -> None:
 
 def settings() -> Settings:
     """What became of the allocator settings that PyTorch was last given."""
-    if _settings is None:
+    if _follower is None:
         raise Error("weir.torch.install() has not been called")
-    return _settings
+    return _follower.settings
 
 
 def _import_torch() -> ModuleType:
@@ -97,52 +97,20 @@ def _refusal(reason: str) -> Error:
     )
 
 
-def _show_only_honoured(initial: Settings, set_in_pytorch: Callable[[str], None]) -> None:
-    """PyTorch reads the environment once, and fails on a key it lacks or another's back end."""
-    text = ",".join(f"{key}:{value}" for key, value in initial.honoured.items())
-    if initial.ignored:
-        try:
-            with environment_of(text):
-                set_in_pytorch(text)
-        except (RuntimeError, ValueError) as error:
-            raise Error(f"PyTorch refuses the allocator settings {text}: {error}") from error
-
-
 def _take_over(torch: ModuleType) -> None:
+    global _follower
     _check_supported(torch)
     if torch.cuda.is_initialized():
         raise _refusal("PyTorch has already initialized CUDA")
     allocator()
     shim = load_shim(torch)
-    shim.torch_shim_has_setting.restype = ctypes.c_bool
-    initial = Settings.from_environment(lambda key: shim.torch_shim_has_setting(key.encode()))
-    set_in_pytorch = torch._C._accelerator_setAllocatorSettings
-    _show_only_honoured(initial, set_in_pytorch)
+    follower = Follower(torch, shim)
 
     shim.torch_shim_install.restype = ctypes.c_char_p
     caching = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
     if reason := shim.torch_shim_install(ctypes.c_bool(caching)):
         raise _refusal(reason.decode())
-    configure("handoff:" + configured("handoff", "all"))
-
-    # Some programs turn expandable segments off for a while, to share what they allocate then.
-    def set_in_both(text: str) -> None:
-        set_in_pytorch(text)
-        _apply(shim, Settings.parse(text))
-
-    torch._C._accelerator_setAllocatorSettings = set_in_both
-    _apply(shim, initial, stacklevel=4)
-
-
-def _apply(shim: ctypes.CDLL, new: Settings, stacklevel: int = 3) -> None:
-    global _settings
-    if new.backing:
-        configure(f"backing:{new.backing}")
-    # As in PyTorch, a fraction stays until another is given, and counts only before CUDA starts.
-    fraction = -1.0 if new.memory_fraction is None else new.memory_fraction
-    shim.torch_shim_apply_settings(c_string(new.text, "the settings"), ctypes.c_double(fraction))
-    _settings = new
-    if new.ignored:
-        listed = "; ".join(f"{key} ({reason})" for key, reason in new.ignored.items())
-        message = f"weir ignores these PyTorch allocator settings: {listed}"
-        warnings.warn(message, SettingsWarning, stacklevel=stacklevel)
+    _follower = follower
+    _sharing.install(torch)
+    follower.start()
+    _neighbours.prepare()

@@ -30,7 +30,7 @@ class Target(NamedTuple):
     libraries: tuple[str, ...]  # of PyTorch's, beginning with the one that has the interface
 
 
-CUDA = Target("shim", _SHIMS / "cuda", ("c10_cuda", "c10"))
+CUDA = Target("shim", _SHIMS / "cuda", ("c10_cuda", "c10", "torch_cpu"))
 CPU = Target("cpu-shim", _SHIMS / "cpu", ("c10",))
 
 

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from weir._allocator import configured
+from weir._allocator import chosen_backing
 from weir._library import Error
 
 # In PyTorch's order: the first that is set counts.
@@ -38,7 +38,7 @@ _IGNORED = {
 }
 _REASONS = {key: reason for reason, keys in _IGNORED.items() for key in keys}
 
-# PyTorch keeps its own allocator of pinned host memory, which reads these.
+# With any of these, pinned host memory stays with PyTorch's own allocator, which reads them.
 _PINNED = (
     "pinned_free_catch_all",
     "pinned_max_cached_size_mb",
@@ -54,6 +54,10 @@ _HONOURED = ("expandable_segments", "per_process_memory_fraction", *_PINNED)
 
 class SettingsWarning(UserWarning):
     """Lists the PyTorch allocator settings that have no effect under weir."""
+
+
+def variables() -> list[str | None]:
+    return [os.environ.get(name) for name in _VARIABLES]
 
 
 @contextlib.contextmanager
@@ -101,8 +105,7 @@ def _why_ignored(key: str, torch_has: Callable[[str], bool]) -> str | None:
     if key in _PINNED and not torch_has(key):
         return "this PyTorch does not have it"
     if key == "expandable_segments":
-        chosen = configured("backing", "auto") == configured("backing", "plain")
-        return "WEIR_CONF sets the backing" if chosen else None
+        return "WEIR_CONF sets the backing" if chosen_backing() else None
     if key in _HONOURED or key in _REASONS:
         return _REASONS.get(key)
     similar = difflib.get_close_matches(key, [*_HONOURED, *_REASONS], n=1)
@@ -120,6 +123,10 @@ class Settings:
     """The reason for each key, or for a whole variable."""
     backing: str | None
     memory_fraction: float | None
+
+    @property
+    def _tunes_pinned(self) -> bool:
+        return any(key in _PINNED for key in self.honoured)
 
     @classmethod
     def from_environment(cls, torch_has: Callable[[str], bool]) -> "Settings":

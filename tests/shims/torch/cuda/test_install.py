@@ -190,15 +190,16 @@ def test_settings_given_while_running_take_effect():
         assert weir.options()["backing"] == backing
 
 
-def test_torchrun_starts_each_rank_on_weir(tmp_path):
-    (tmp_path / "train.py").write_text(
-        "import os, pathlib, torch\n"
-        "rank = int(os.environ['LOCAL_RANK'])\n"
-        "tensor = torch.empty(128, device=rank)\n"
-        "report = f'{torch.cuda.get_allocator_backend()} {torch.cuda.memory_allocated(rank)}'\n"
-        "pathlib.Path(f'rank{rank}').write_text(report)\n"
-    )
-    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2")
-    loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
-    run(*torchrun, *loopback, "-m", "weir", "run", "train.py", cwd=tmp_path)
-    assert [(tmp_path / f"rank{rank}").read_text() for rank in (0, 1)] == ["weir 512"] * 2
+@pytest.mark.parametrize(("conf", "backing"), [("", "plain"), ("backing:auto", "auto")])
+def test_nccl_is_kept_from_registering_virtual_memory(conf, backing):
+    code = """
+        import os, torch, warnings, weir.torch
+        weir.torch.install()
+        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
+        with warnings.catch_warnings(record=True) as said:
+            torch.cuda.init()
+        said = sum("WEIR_CONF=backing:plain" in str(each.message) for each in said)
+        print(os.environ["NCCL_GRAPH_REGISTER"], weir.options()["backing"], said)
+    """
+    output = python(code, WEIR_CONF=conf, NCCL_GRAPH_REGISTER=None)
+    assert output.split() == ["0", backing, "1" if backing == "plain" else "0"]

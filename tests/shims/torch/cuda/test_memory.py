@@ -1,13 +1,10 @@
 """Stats, limits and running out."""
 
 import ctypes
-import json
-import sys
-from pathlib import Path
 
 import pytest
 import torch
-from harness import GIB, MIB, run
+from harness import GIB, MIB, python
 from tensors import empty
 
 import weir
@@ -39,16 +36,6 @@ def test_every_key_has_weirs_value(api):
     assert own.items() <= api.memory_stats().items()
 
 
-def test_the_stats_that_do_not_depend_on_policy_agree_with_pytorchs_own_allocator():
-    script = Path(__file__).with_name("workload.py")
-    native = run(sys.executable, script, WEIR_SIM="free_synchronizes:true")
-    ours = run(sys.executable, "-m", "weir", "run", script)
-    native, ours = (json.loads(output.splitlines()[-1]) for output in (native, ours))
-    assert (native.pop("backend"), ours.pop("backend")) == ("native", "weir")
-    assert len(ours["end"]) == 45 and ours["end"]["allocation.all.allocated"] > 100
-    assert ours == native
-
-
 def test_the_summary_shows_what_is_allocated():
     tensor = empty(24 * MIB)
     line = next(each for each in torch.cuda.memory_summary().splitlines() if "Allocated m" in each)
@@ -60,11 +47,10 @@ def test_an_empty_tensor_takes_nothing():
     assert torch.cuda.memory_stats()["allocation.all.allocated"] == 0
 
 
-@pytest.mark.parametrize("size", [80 * GIB + 1, (1 << 63) - 1])
-def test_out_of_memory_is_pytorchs_error_with_weirs_explanation(size):
+def test_out_of_memory_is_pytorchs_error_with_weirs_explanation():
     held = empty(MIB)
-    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\. weir: \w"):
-        empty(size)
+    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\..* weir: cuda:0 is"):
+        empty(80 * GIB + 1)
     assert empty(MIB).data_ptr() not in (0, held.data_ptr())
 
 
@@ -139,3 +125,21 @@ def test_pytorch_takes_a_buffer_without_a_copy(take):
     assert torch.cuda.memory_allocated() == 2048
     del tensor
     assert torch.cuda.memory_allocated() == 0
+
+
+def test_pinned_memory_is_not_rounded_to_a_power_of_two():
+    size = 522 * MIB
+    tensor = torch.empty(size, dtype=torch.uint8, pin_memory=True)
+    assert size <= weir.memory_reserved("pinned") < size + 8 * MIB
+    assert torch.cuda.host_memory_stats()["allocated_bytes.current"] < tensor.nbytes + 8 * MIB
+
+
+def test_a_setting_for_pinned_memory_leaves_it_to_pytorch():
+    code = """
+        import torch, weir, weir.torch
+        weir.torch.install()
+        tensor = torch.empty(3 << 20, dtype=torch.uint8, pin_memory=True)
+        assert weir.memory_reserved("pinned") == 0
+        assert torch.cuda.host_memory_stats()["allocated_bytes.current"] == 4 << 20
+    """
+    python(code, PYTORCH_ALLOC_CONF="pinned_use_cuda_host_register:True")

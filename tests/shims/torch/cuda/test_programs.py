@@ -1,26 +1,44 @@
 """Whole programs, each in a process of its own."""
 
+import json
 import sys
 from pathlib import Path
 
-import pytest
-from harness import MIB, run
-from tensors import empty
+from harness import run
 
-
-def weir_run(script, *arguments, **options):
-    path = Path(__file__).with_name(script)
-    return run(sys.executable, "-m", "weir", "run", path, *arguments, **options)
+HERE = Path(__file__).parent
+WEIR_RUN = (sys.executable, "-m", "weir", "run")
 
 
 def test_reduce_overhead_records_branches_from_checkpoints(tmp_path):
-    weir_run("reduce_overhead.py", TORCHINDUCTOR_CACHE_DIR=tmp_path)
+    run(*WEIR_RUN, HERE / "reduce_overhead.py", TORCHINDUCTOR_CACHE_DIR=tmp_path)
 
 
-def test_a_tensor_with_plain_backing_is_shared_with_another_process():
-    weir_run("share_tensor.py", WEIR_CONF="backing:plain", WEIR_SIM="real_memory:true")
+def test_random_programs_observe_the_same_on_both_allocators():
+    program, machine = (HERE / "random_program.py", *map(str, range(12))), "real_memory:true"
+    native = run(sys.executable, *program, WEIR_SIM=f"{machine},free_synchronizes:true").split("\n")
+    ours = run(*WEIR_RUN, *program, WEIR_SIM=machine).split("\n")
+    assert (native.pop(0), ours.pop(0)) == ("native", "weir")
+    assert native.count("True b''") == 12
+    for step, (expected, seen) in enumerate(zip(native, ours, strict=True)):
+        assert seen == expected, f"line {step}"
 
 
-def test_sharing_virtual_memory_says_how_to_get_plain_backing():
-    with pytest.raises(RuntimeError, match="WEIR_CONF=backing:plain"):
-        empty(MIB).untyped_storage()._share_cuda_()
+def test_torchrun_gives_each_rank_its_own_trace_and_snapshot(tmp_path):
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2")
+    loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+    run(
+        *(*torchrun, *loopback, *WEIR_RUN[1:], HERE / "two_ranks.py"),
+        cwd=tmp_path,
+        GLOO_SOCKET_IFNAME="lo",
+        WEIR_CONF="trace_file:trace.%p.csv,oom_snapshot_file:oom.%p.json",
+        WEIR_SIM="devices:2,real_memory:true",
+    )
+    for rank in (0, 1):
+        pid = (tmp_path / f"rank{rank}").read_text()
+        own, others = (f",{size}," for size in (1000 + rank, 1001 - rank))
+        trace = (tmp_path / f"trace.{pid}.csv").read_text()
+        assert own in trace and others not in trace
+        assert "efficiency" in run(sys.executable, "-m", "weir", "replay", f"trace.{pid}.csv", "--json", cwd=tmp_path)
+        segments = json.loads((tmp_path / f"oom.{pid}.json").read_text())["segments"]
+        assert 1000 + rank in [block["requested"] for each in segments for block in each["blocks"]]

@@ -1,0 +1,53 @@
+#include "allocator/backing/source.h"
+
+/* With the lock let go. */
+static weir_status ask(const weir_pool_options *options, size_t size, void *stream, void **out) {
+  (void)error_take_status();
+  if ((*out = options->segment_alloc(options->user, size, stream))) return WEIR_OK;
+  weir_status status = error_take_status();
+  return status ? status : FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the pool's segment_alloc gave null");
+}
+
+weir_status source_take(backing_t *backing, const request_t *request, size_t size, void **out) {
+  assert(backing_is_mine(backing));
+  TRY(driver_ready(backing->driver));
+  weir_pool *pool = request->arena->pool;
+  void *stream = request->list->owner->handle;
+  backing->incoming_segments++;
+  backing->incoming_bytes += size;
+  pool->incoming_bytes += size;
+  /* Inside another device's mapping callback, the mutex might not be had again. */
+  bool lets_go = !backing->mapping_mutex.outer;
+  if (lets_go) backing_leave(backing);
+  weir_status status = UNLOCKED(backing->driver, ask(&pool->options, size, stream, out));
+  if (lets_go) (void)backing_enter(backing);
+  backing->incoming_segments--;
+  backing->incoming_bytes -= size;
+  pool->incoming_bytes -= size;
+  return status;
+}
+
+void source_queue(backing_t *backing, chunk_t *chunk) {
+  source_segment_t *segment = (source_segment_t *)chunk;
+  segment->free = chunk->arena->pool->options.segment_free;
+  segment->user = chunk->arena->pool->options.user;
+  segment->next = backing->outgoing;
+  backing->outgoing = segment;
+}
+
+void sources_hand_back(backing_t *backing) {
+  assert(lock_is_mine(&backing->driver->lock) && !mutex_is_mine(&backing->mapping_mutex));
+  source_segment_t *segments = backing->outgoing;
+  backing->outgoing = NULL;
+  in_flight_enter(&backing->handing_back);
+  lock_release(&backing->driver->lock);
+  saved_error_t error = error_save(WEIR_OK);
+  for (source_segment_t *segment; (segment = segments); free(segment)) {
+    segments = segment->next;
+    if (driver_ready(backing->driver)) continue;
+    segment->free(segment->user, as_pointer(segment->chunk.handle), segment->chunk.footprint);
+  }
+  error_restore(&error);
+  lock_acquire(&backing->driver->lock);
+  in_flight_leave(&backing->handing_back);
+}
