@@ -108,6 +108,6 @@ block_t *fit_claim_in_sibling(const request_t *request) {
   const arena_t *arena = list->arena;
   if (arena->size_class == CLASS_MEDIUM) return claim_in(request, list);
   size_t allowance = arena->guest_allowance + arena->footprint / FOOTPRINT_PER_GUEST_BYTE;
-  bool is_welcome = arena->keeps_chunks || arena->guest_bytes + request->size <= allowance;
+  bool is_welcome = !arena_trades_chunks(arena) || arena->guest_bytes + request->size <= allowance;
   return is_welcome ? fit_claim_as_guest(request) : NULL;
 }

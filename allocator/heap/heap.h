@@ -113,6 +113,11 @@ WARM size_class_t class_of(const heap_t *heap, size_t bytes) {
 
 static inline size_kind_t arena_kind(const arena_t *arena) { return arena->shared.kind; }
 
+/* Plain segments are not: giving one back makes the host wait. */
+static inline bool arena_trades_chunks(const arena_t *arena) {
+  return !arena->keeps_chunks && arena->address_space;
+}
+
 /* The lists, one for each arena of a pool, start zeroed. */
 static inline void free_lists_init(free_list_t *const lists[CLASS_COUNT], arena_t *arenas,
                                    struct stream *owner) {

@@ -78,10 +78,20 @@ size_t placement_reservation_size(const request_t *request) {
   return round_up(MIN(MAX(size, 2 * request->padded_size), LONGEST_RANGE), geometry->granularity);
 }
 
+/* Where there could be chunks, plain segments stand in for PyTorch's, and so have the same sizes. */
+static size_t segment_step(const request_t *request, budget_t budget) {
+  const geometry_t *geometry = &request->arena->heap->geometry;
+  if (!geometry->granularity || geometry->demand_paged) {
+    return growth_step(request->arena, budget, SEGMENT_UNIT);
+  }
+  bool shares_page = kind_of(request->size) == KIND_LARGE && request->size < LARGEST_MEDIUM_BLOCK / 2;
+  return shares_page ? LARGEST_MEDIUM_BLOCK : SEGMENT_UNIT;
+}
+
 size_t placement_segment_size(const request_t *request, budget_t budget, bool has_outgrown) {
   const arena_t *arena = request->arena;
   size_t needed = request->padded_size + (arena->heap->geometry.unaligned_segments ? UNIT : 0);
-  size_t least = round_up(needed, SEGMENT_UNIT), step = growth_step(arena, budget, SEGMENT_UNIT);
+  size_t least = round_up(needed, SEGMENT_UNIT), step = segment_step(request, budget);
   /* Sizes that have grown will again. PyTorch rounds pinned ones up to a power of two. */
   size_t ahead = MIN(round_up(least + least / 8, SEGMENT_UNIT), 2 * floor_power_of_two(least - 1));
   if (has_outgrown) step = MAX(step, ahead);

@@ -30,8 +30,7 @@ static void trade_for_large(backing_t *backing, arena_t *large, arena_t *medium,
 
 block_t *trade(backing_t *backing, const request_t *request) {
   const free_list_t *sibling = request->list->sibling;
-  if (!sibling || !sibling->arena->footprint || sibling->arena->unsplit) return NULL;
-  if (request->arena->keeps_chunks) return NULL;
+  if (!sibling || !sibling->arena->footprint || !arena_trades_chunks(sibling->arena)) return NULL;
   size_t growth = MAX(request->size, LARGEST_MEDIUM_BLOCK);
   size_t excess = budget_excess(backing, growth, growth, backing->settings.slack);
   if (!excess) return NULL;
