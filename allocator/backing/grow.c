@@ -84,17 +84,19 @@ static weir_status grow_plain(backing_t *backing, growth_t *growth) {
 
 /* ---- Addresses ---- */
 
-/* With the lock let go. What a reservation does not use is lost to everyone else, so a long one is
- * taken only where there are addresses for many more. */
+/* With the lock let go. Addresses are short under `ulimit -v`, on WSL and on Jetson, and what a
+ * reservation does not use is lost to everyone else. So a long one is taken only where there is room
+ * for many more. */
 static weir_status reserve(driver_t *driver, size_t *size, size_t least, void **out) {
-  enum { RESERVATIONS_TO_SPARE = 8 };
-  size_t modest = MAX(least, GIB / least * least), plenty = RESERVATIONS_TO_SPARE * *size;
-  if (*size > MAX(least, GIB) && !driver->traits.demand_paged) {
-    if (DRIVER_CALL(driver, reserve, plenty, out)) {
-      *size = modest;
-    } else {
+  enum { RESERVATIONS_TO_SPARE = 16 };
+  size_t modest = MAX(least, GIB / least * least);
+  while (*size > MAX(least, GIB) && !driver->traits.demand_paged) {
+    size_t plenty = RESERVATIONS_TO_SPARE * *size;
+    if (DRIVER_CALL(driver, reserve, plenty, out) == WEIR_OK) {
       INSIST(DRIVER_CALL(driver, unreserve, *out, plenty));
+      break;
     }
+    *size = MAX(modest, *size / 4 / least * least);
   }
   weir_status status = DRIVER_CALL(driver, reserve, *size, out);
   if (status != WEIR_ERROR_OUT_OF_MEMORY || *size <= least) return status;

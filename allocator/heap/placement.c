@@ -65,14 +65,15 @@ static size_t chunk_size(const request_t *request, budget_t budget, size_t neede
   return size > budget.room ? MIN(size, needed) : size;
 }
 
-/* Addresses are short under `ulimit -v`, on WSL and on Jetson, so reservations start small. They grow
- * fast, since no block lies across two. With four times the capacity a long block finds a run of
- * addresses however the others lie. */
+/* With four times the capacity, a long block finds a run of addresses however the others lie, and
+ * streams can keep apart. Private pools may be many, so theirs start small and grow as fast. */
 size_t placement_reservation_size(const request_t *request) {
   const arena_t *arena = request->arena;
   const geometry_t *geometry = &arena->heap->geometry;
   size_t size = MIN(geometry->capacity, LONGEST_RANGE) * (arena->size_class == CLASS_LARGE ? 4 : 1);
-  size = MIN(size, MAX(GIB, 4 * arena->address_space));
+  if (arena->pool_stats || arena->size_class == CLASS_SMALL) {
+    size = MIN(size, MAX(GIB, 4 * arena->address_space));
+  }
   /* These addresses count against the process's own limit, which it may lower at any time. */
   if (geometry->demand_paged) size = MAX(GIB, arena->address_space);
   return round_up(MIN(MAX(size, 2 * request->padded_size), LONGEST_RANGE), geometry->granularity);

@@ -141,10 +141,12 @@ TEST_F(Neighbours, NoEventOnAnUnusedNullStreamPutsABarrierBetweenBlockingStreams
 
 // ---- Addresses ----
 
-TEST_F(Neighbours, AddressesFollowTheMemoryInUse) {
-  Start("capacity:80G");
-  for (const size_t size : {kKiB, 3 * kMiB, 100 * kMiB}) Alloc(size);
-  EXPECT_LE(Driver().reserved_address_bytes, 8 * kGiB);
+TEST_F(Neighbours, AFewBlocksLeaveMostAddressesToOthers) {
+  for (const size_t gib : {30, 90, 330, 500, 2000}) {
+    Start("capacity:80G,address_space:" + std::to_string(gib) + "G");
+    for (const size_t size : {kKiB, 3 * kMiB, 100 * kMiB}) Alloc(size);
+    EXPECT_LE(Driver().reserved_address_bytes, gib * kGiB / 7) << gib;
+  }
 }
 
 TEST_F(Neighbours, WhereAddressesAreFewEachSizeInTurnCanHaveNearlyAll) {
