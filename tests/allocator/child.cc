@@ -4,9 +4,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-// Before a fork, jemalloc takes more locks than ThreadSanitizer's deadlock detector can follow.
-extern "C" const char *__tsan_default_options() { return "detect_deadlocks=0"; }
-
 bool PassesInChild(const std::function<void()> &work) {
   std::fflush(nullptr);
   const pid_t child = fork();

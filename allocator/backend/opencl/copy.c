@@ -70,13 +70,12 @@ static weir_status copy_slices(cl_command_queue queue, const side_t *dst, const 
 /* Sub-buffers must not overlap, so two sides that are close share one. */
 static weir_status copy_within_context(cl_command_queue queue, const side_t *dst, const side_t *src,
                                        const weir_copy_shape *shape) {
-  assert(dst->place.device && src->place.device);
   side_t to = *dst, from = *src;
   side_t *low = to.place.offset < from.place.offset ? &to : &from, *high = low == &to ? &from : &to;
   size_t distance = high->place.offset - low->place.offset;
   size_t low_size = extent(low, shape), high_size = extent(high, shape);
-  bool share = to.place.buffer == from.place.buffer &&
-               distance < low_size + low->place.device->buffer_alignment;
+  bool share = to.place.device && to.place.buffer == from.place.buffer &&
+               distance < low_size + to.place.device->buffer_alignment;
   if (share && distance + high_size > low_size) low_size = distance + high_size;
   weir_status status = narrow(&low->place, low_size);
   if (status) return status;

@@ -170,10 +170,9 @@ def test_arrays_pass_between_two_gpus(peers):
         import ctypes
         source = cupy.asarray(bytearray(b"across"), dtype="uint8")
         if {peers == "true"}:
-            assert sim.sim_accessible(1, source.data.ptr, source.nbytes)
             active = ctypes.c_int(1)
             sim.cuDevicePrimaryCtxGetState(1, ctypes.byref(ctypes.c_uint()), ctypes.byref(active))
-            assert not active.value
+            assert not active.value and sim.sim_accessible(1, source.data.ptr, source.nbytes)
         with cupy.cuda.Device(1):
             copy = empty(source.size)
             copy.data.copy_from_device_async(source.data, source.nbytes)

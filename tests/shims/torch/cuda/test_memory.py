@@ -138,6 +138,7 @@ def test_a_setting_for_pinned_memory_leaves_it_to_pytorch():
     code = """
         import torch, weir, weir.torch
         weir.torch.install()
+        torch.cuda.init()
         tensor = torch.empty(3 << 20, dtype=torch.uint8, pin_memory=True)
         assert weir.memory_reserved("pinned") == 0
         assert torch.cuda.host_memory_stats()["allocated_bytes.current"] == 4 << 20

@@ -129,9 +129,9 @@ def test_the_innermost_mem_pool_wins():
 def test_a_mem_pool_is_no_capture_so_the_cache_can_be_emptied_inside_it():
     empty(64 * MIB)
     with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
-        empty(64 * MIB)
+        empty(32 * MIB)
         torch.cuda.empty_cache()
-        assert torch.cuda.memory_reserved() < 64 * MIB
+        assert 32 * MIB <= torch.cuda.memory_reserved() < 64 * MIB
 
 
 def test_a_mem_pool_entered_during_a_capture_keeps_its_memory_for_the_graph(sim):
