@@ -16,18 +16,23 @@ static bool spin(lock_t *lock) {
   return false;
 }
 
+/* A release may overlook the flag until its setter has paid for a fence. The setter goes on to take
+ * the lock, so later sleepers can count on it and need none. */
 void lock_contend(lock_t *lock) {
-  for (bool has_slept = false;; has_slept = true) {
-    bool taken = spin(lock);
-    /* A release wakes one sleeper, which then answers for the others. */
-    if (has_slept || !taken) atomic_store(&lock->contended, 1);
-    if (taken || lock_try(lock)) return;
-    os_wait_while(&lock->contended, 1, &lock->held);
+  while (!spin(lock)) {
+    bool is_first = !atomic_exchange(&lock->contended, 1);
+    if (lock_try(lock)) return;
+    if (is_first) {
+      os_wait_while(&lock->contended, 1, &lock->held);
+    } else {
+      os_wait(&lock->contended, 1);
+    }
   }
 }
 
+/* If each sleeper woke the next, the last would wait until every other had had a core. */
 void lock_wake(lock_t *lock) {
-  if (atomic_exchange(&lock->contended, 0)) os_wake(&lock->contended, false);
+  if (atomic_exchange(&lock->contended, 0)) os_wake(&lock->contended, true);
 }
 
 #ifndef NDEBUG
