@@ -178,6 +178,11 @@ static void use_pinned(struct world *world, size_t count) {
   must(weir_device_get(world->weir, WEIR_PINNED, 0, &world->target));
 }
 
+static void use_pinned_alone(struct world *world, size_t count) {
+  use_pinned(world, count);
+  world->stream = WEIR_NO_STREAM;
+}
+
 static const struct cost {
   const char *name;
   void (*load)(struct world *world, size_t count);
@@ -201,6 +206,7 @@ static const struct cost {
     {"not_routed", route_other, pair, 4 * KIB, 0, 1},
     {"record_stream", NULL, recorded_pair, 4 * KIB, 0, 1},
     {"pinned", use_pinned, pair, 4 * KIB, 0, 1},
+    {"pinned_no_stream", use_pinned_alone, pair, 4 * KIB, 0, 1},
 };
 
 /* The CPU time of one request in the best round. A round of misses is short: they keep memory. */

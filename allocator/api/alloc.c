@@ -30,6 +30,9 @@ static weir_status check_order(const order_t *order) {
     return FAIL(WEIR_ERROR_BAD_ALIGNMENT, "alignment %zu is not a power of two up to 1 GiB",
                 alignment);
   }
+  if (order->stream == WEIR_NO_STREAM && !order->device->info.host_memory) {
+    return FAIL(WEIR_ERROR_ARGUMENT, "a block of %s needs a stream", order->device->info.label);
+  }
   if (order->size > (size_t)INT64_MAX - 2 * LARGEST_ALIGNMENT) {
     return FAIL(WEIR_ERROR_SIZE_OVERFLOW, "a block of %zu bytes overflows; is it negative?",
                 order->size);
@@ -102,7 +105,7 @@ static weir_status hand_over(const order_t *order, void **out) {
   weir_device *device = order->device;
   lookup_set_hint(device, *out);
   weir_status status = WEIR_OK;
-  if (driver_slow_reasons(&device->driver) & SLOW_UNORDERED) {
+  if (driver_slow_reasons(&device->driver) & SLOW_UNORDERED && order->stream != WEIR_NO_STREAM) {
     status = weir_record_stream(device, *out, order->stream);
   }
   if (!status && order->guarded)
@@ -193,13 +196,14 @@ static NOINLINE void *take_nearly_warm(weir_device *device, weir_pool *pool, siz
                                        void *handle) {
   cache_t *cache = &device->cache;
   stream_t *owner = stream_attached(&cache->streams, handle);
-  if (!owner || driver_slow_reasons(&device->driver) & ~SLOW_POOL_CHOICE) return NULL;
+  unsigned harmless = SLOW_POOL_CHOICE | (handle == WEIR_NO_STREAM ? SLOW_UNORDERED : 0);
+  if (!owner || driver_slow_reasons(&device->driver) & ~harmless) return NULL;
   if (!pool && cache->streams.routes) {
     owner->refs++; /* a predicate runs with the lock let go, and anything may change */
     pool = routes_find_pool(&cache->streams, handle, &(stream_ref_t){.stream = owner});
     owner->refs--;
     if (owner->mode != STREAM_ATTACHED) return NULL;
-    if (driver_slow_reasons(&device->driver) & ~SLOW_POOL_CHOICE) return NULL;
+    if (driver_slow_reasons(&device->driver) & ~harmless) return NULL;
   }
   if (!pool) pool = pool_usual(cache);
   if (!pool || pool->options.unsplit) return NULL;

@@ -27,7 +27,8 @@ static NOINLINE weir_status free_general(weir_allocator *allocator, void *pointe
 /* False if the free needs more than that. With `on_stream`, the block must be that stream's. */
 WARM bool free_warm(weir_device *device, const void *pointer, bool on_stream, const void *handle) {
   cache_t *cache = &device->cache;
-  if (UNLIKELY(driver_slow_reasons(&device->driver) & ~SLOW_POOL_CHOICE)) return false;
+  unsigned harmless = SLOW_POOL_CHOICE | (on_stream ? 0 : SLOW_UNORDERED);
+  if (UNLIKELY(driver_slow_reasons(&device->driver) & ~harmless)) return false;
   block_t **link = block_table_find(&cache->heap.blocks, (uintptr_t)pointer), *block = *link;
   if (UNLIKELY(!block || block->flags & BLOCK_SLOW_FREE)) return false;
   if (on_stream && block->list->owner != stream_attached(&cache->streams, handle)) return false;

@@ -27,11 +27,9 @@ static weir_status add_peer(weir_device *device, weir_device *peer, bool virtual
     return FAIL(WEIR_ERROR_UNSUPPORTED, "%s cannot be a peer of %s", peer->info.label,
                 device->info.label);
   }
-  TRY(virtual_only && DRIVER_HAS(driver, check_peer)
-          ? DRIVER_CALL(driver, check_peer, peer->info.index)
-          : DRIVER_CALL(driver, enable_peer, peer->info.index));
   TRY(device_enter_mapping(device));
-  return device_leave_mapping(device, sharing_grant_peer(&device->backing, peer->info.index));
+  weir_status status = sharing_add_peer(&device->backing, peer->info.index, virtual_only);
+  return device_leave_mapping(device, status);
 }
 
 weir_status weir_enable_peer_access(weir_device *device, weir_device *peer) {

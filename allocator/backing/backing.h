@@ -22,15 +22,16 @@ typedef struct backing {
   } settings;
   size_t limit;           /* on reserved bytes; 0 means none */
   size_t usable_capacity; /* the reserved bytes at which the driver was last seen to be full */
-  bool virtual_works, virtual_has_failed, virtual_broken;
+  enum { VIRTUAL_UNTRIED, VIRTUAL_DOUBTED, VIRTUAL_WORKS, VIRTUAL_BROKEN } virtual_state;
   unsigned broken_chunk_flags;
-  bool untangled;        /* see policy/miss.c */
-  bool owes_device_wait; /* see release.h */
-  uint64_t peers;
+  bool untangled;              /* see policy/miss.c */
+  bool owes_device_wait;       /* see release.h */
+  uint64_t peers, plain_peers; /* a bit for each device that may use virtual memory, and plain */
   struct listener *listeners;
   ARRAY_OF(struct import *) imports; /* under the mutex alone */
 
-  /* For pools with their own segment_alloc (see source.h), and under the lock alone. */
+  /* For pools with their own segment_alloc (see source.h). The lock alone guards the counts. */
+  mutex_t source_mutex;
   size_t incoming_segments, incoming_bytes;
   struct source_segment *outgoing;
   in_flight_t handing_back;

@@ -72,7 +72,8 @@ static weir_status add_plain_segment(backing_t *backing, const request_t *reques
 
 static weir_status grow_plain(backing_t *backing, growth_t *growth) {
   const request_t *request = growth->request;
-  bool has_outgrown = release_host_surplus(backing, request, request->padded_size);
+  bool has_outgrown =
+      !growth->keeps_surplus && release_host_surplus(backing, request, request->padded_size);
   budget_t budget = budget_of(backing, request->arena->pool);
   size_t size = placement_segment_size(request, budget, has_outgrown);
   if (arena_has_source(request->arena)) {
@@ -85,8 +86,8 @@ static weir_status grow_plain(backing_t *backing, growth_t *growth) {
 /* ---- Addresses ---- */
 
 /* With the lock let go. Addresses are short under `ulimit -v`, on WSL and on Jetson, and what a
- * reservation does not use is lost to everyone else. So a long one is taken only where there is room
- * for many more. */
+ * reservation does not use is lost to everyone else. So a long one is taken only where there is
+ * room for many more. */
 static weir_status reserve(driver_t *driver, size_t *size, size_t least, void **out) {
   enum { RESERVATIONS_TO_SPARE = 16 };
   size_t modest = MAX(least, GIB / least * least);
@@ -276,7 +277,7 @@ static weir_status grow_virtual(backing_t *backing, growth_t *growth, unsigned c
   filling_t job = {backing, request->arena, plan.pieces.items, .count = plan.pieces.count};
   if (!status) status = fill(&job, window.first, chunk_flags);
   growth->mapping_refused = status && job.count && job.created == job.count;
-  if (!status) backing->virtual_works = true;
+  if (!status) backing->virtual_state = VIRTUAL_WORKS;
   if (!status) growth->request->grown_at = plan.pieces.items->address;
   free(plan.pieces.items);
   return status;
@@ -294,11 +295,28 @@ static weir_backing backing_kind(const backing_t *backing, const arena_t *arena)
   return traits->demand_paged && has_few_blocks ? WEIR_BACKING_PLAIN : backing->settings.kind;
 }
 
-static void note_loss(backing_t *backing, const char *feature) {
+static void note_loss(backing_t *backing, const char *feature, const char *cause) {
   lock_release(&backing->driver->lock);
-  log_message(WEIR_LOG_NOTE, "%s does without %s: %s", backing->driver->label, feature,
-              weir_last_error());
+  log_message(WEIR_LOG_NOTE, "%s does without %s: %s", backing->driver->label, feature, cause);
   lock_acquire(&backing->driver->lock);
+}
+
+static void note_lost_flags(backing_t *backing) {
+  unsigned lost = backing->broken_chunk_flags;
+  if (lost & WEIR_CHUNK_RDMA) note_loss(backing, "RDMA-capable memory", "the driver refuses it");
+  if (lost & WEIR_CHUNK_EXPORTABLE)
+    note_loss(backing, "exportable memory", "the driver refuses it");
+}
+
+/* Virtual memory that has never worked gets a second try, and then one without each flag in turn.
+ * False if none is left. */
+static bool try_otherwise(backing_t *backing, unsigned flags) {
+  if (backing->virtual_state == VIRTUAL_UNTRIED) {
+    backing->virtual_state = VIRTUAL_DOUBTED;
+    return true;
+  }
+  backing->broken_chunk_flags |= flags & WEIR_CHUNK_RDMA ? WEIR_CHUNK_RDMA : flags;
+  return flags != 0;
 }
 
 weir_status grow(backing_t *backing, growth_t *growth) {
@@ -312,35 +330,28 @@ weir_status grow(backing_t *backing, growth_t *growth) {
                 backing->driver->label);
   }
   bool may_fall_back = kind == WEIR_BACKING_AUTO;
-  if (kind == WEIR_BACKING_PLAIN || (may_fall_back && (!has_virtual || backing->virtual_broken))) {
+  bool is_usable = has_virtual && backing->virtual_state != VIRTUAL_BROKEN;
+  if (kind == WEIR_BACKING_PLAIN || (may_fall_back && !is_usable)) {
     return grow_plain(backing, growth);
   }
 
   unsigned flags = backing->settings.chunk_flags & ~backing->broken_chunk_flags;
-  bool worked = backing->virtual_works;
+  bool has_worked = backing->virtual_state == VIRTUAL_WORKS;
   weir_status status = grow_virtual(backing, growth, flags);
   if (status && !growth->shortfall) {
     saved_error_t error = error_save(status);
     (void)release_sweep(backing, growth->request->arena->pool); /* what was rolled back */
     error_restore(&error);
   }
-  if (!worked && backing->virtual_works) {
-    if (backing->broken_chunk_flags & WEIR_CHUNK_RDMA) note_loss(backing, "RDMA-capable memory");
-    if (backing->broken_chunk_flags & WEIR_CHUNK_EXPORTABLE) note_loss(backing, "exportable memory");
-  }
+  if (!has_worked && backing->virtual_state == VIRTUAL_WORKS) note_lost_flags(backing);
   if (status != WEIR_ERROR_DRIVER && status != WEIR_ERROR_UNSUPPORTED) return status;
-  /* What has never worked gets a second try, and is then given up for good, one thing at a time.
-   * What has may only have had a bad moment. */
-  bool gives_up = !backing->virtual_works && !growth->lacks_addresses;
-  if (gives_up && !backing->virtual_has_failed) return backing->virtual_has_failed = true, WEIR_OK;
-  if (gives_up && flags) {
-    backing->broken_chunk_flags |= flags & WEIR_CHUNK_RDMA ? WEIR_CHUNK_RDMA : flags;
-    return WEIR_OK;
-  }
+  /* What has worked may only have had a bad moment. */
+  bool is_suspect = !has_worked && !growth->lacks_addresses;
+  if (is_suspect && try_otherwise(backing, flags)) return WEIR_OK;
   if (!may_fall_back) return status;
-  if (gives_up) {
-    backing->virtual_broken = true;
-    note_loss(backing, "virtual backing");
+  if (is_suspect) {
+    backing->virtual_state = VIRTUAL_BROKEN;
+    note_loss(backing, "virtual backing", weir_last_error());
   }
   status = grow_plain(backing, growth);
   if (status && growth->lacks_addresses) budget_measure(backing); /* it is not memory that lacks */

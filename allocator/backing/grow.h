@@ -7,8 +7,9 @@
 
 typedef struct growth {
   request_t *request;
-  int aliases_left; /* that it may yet map */
-  size_t shortfall; /* of room, if that is why it failed; 0 if the driver refused */
+  int aliases_left;     /* that it may yet map */
+  bool keeps_surplus;   /* of host memory, which it would otherwise give back first */
+  size_t shortfall;     /* of room, if that is why it failed; 0 if the driver refused */
   bool mapping_refused; /* and not the memory itself */
   bool lacks_addresses;
 } growth_t;

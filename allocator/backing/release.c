@@ -185,8 +185,8 @@ void release_ownerless_pools(backing_t *backing) {
   }
 }
 
-/* Reserved memory may exceed the peak of allocated bytes by an eighth. A surplus that is worth only a
- * few calls is left alone. */
+/* Reserved memory may exceed the peak of allocated bytes by an eighth. A surplus that is worth only
+ * a few calls is left alone. */
 bool release_host_surplus(backing_t *backing, const request_t *request, size_t growth) {
   const weir_device_traits *traits = &backing->driver->traits;
   if (!traits->host_memory || pool_keeps_memory(request->arena->pool)) return false;

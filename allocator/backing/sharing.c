@@ -35,10 +35,16 @@ static weir_status grant_import(driver_t *driver, const import_t *import, uint64
   return DRIVER_CALL(driver, grant, as_pointer(import->base), import->mapped, peers);
 }
 
-weir_status sharing_grant_peer(backing_t *backing, int peer) {
+weir_status sharing_add_peer(backing_t *backing, int peer, bool virtual_only) {
   assert(backing_is_mine(backing));
   driver_t *driver = backing->driver;
-  uint64_t peers = backing->peers | (uint64_t)1 << peer;
+  uint64_t bit = (uint64_t)1 << peer, peers = backing->peers | bit;
+  if (virtual_only && DRIVER_HAS(driver, check_peer)) {
+    TRY(DRIVER_CALL_UNLOCKED(driver, check_peer, peer));
+  } else if (!(backing->plain_peers & bit)) {
+    TRY(DRIVER_CALL_UNLOCKED(driver, enable_peer, peer));
+    backing->plain_peers |= bit;
+  }
   if (peers == backing->peers) return WEIR_OK;
   TRY(UNLOCKED(driver, grant_chunks(driver, &backing->cache->heap, peers)));
   for (const weir_pool *pool = &backing->cache->default_pool; pool; pool = pool->next) {

@@ -5,8 +5,8 @@
 #include "allocator/backing/backing.h"
 #include "weir/sharing.h"
 
-/* For virtual memory, now and later. The device must be able to be a peer. */
-weir_status sharing_grant_peer(backing_t *backing, int peer);
+/* For the memory that there is, and all that follows. */
+weir_status sharing_add_peer(backing_t *backing, int peer, bool virtual_only);
 
 typedef struct imported_chunk {
   uint64_t handle;
@@ -19,9 +19,9 @@ typedef struct import {
   weir_ipc_handle place; /* its `segment` counts only if there are no chunks */
   ARRAY_OF(imported_chunk_t) chunks;
   struct link *link; /* these two are for allocator/share/ */
-  uint64_t ticket;
+  uint64_t loan;
 
-  uintptr_t base; /* 0 unless it is open or reserved */
+  uintptr_t base;          /* 0 unless it is open or reserved */
   size_t reserved, mapped; /* bytes */
 } import_t;
 

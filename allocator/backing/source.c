@@ -1,12 +1,31 @@
 #include "allocator/backing/source.h"
 
-/* With the lock let go. */
-static weir_status ask(const weir_pool_options *options, size_t size, void *stream, void **out) {
+/* ---- With the lock let go ---- */
+
+/* Says whether it took the mutex. It is refused to a source that has led to another's call. */
+static bool take_turn(backing_t *backing, bool concurrent) {
+  return !concurrent && mutex_acquire(&backing->source_mutex);
+}
+
+static weir_status ask(backing_t *backing, const weir_pool_options *options, size_t size,
+                       void *stream, void **out) {
+  bool has_mutex = take_turn(backing, options->concurrent_source);
   (void)error_take_status();
-  if ((*out = options->segment_alloc(options->user, size, stream))) return WEIR_OK;
+  *out = options->segment_alloc(options->user, size, stream);
+  if (has_mutex) mutex_release(&backing->source_mutex);
+  if (*out) return WEIR_OK;
   weir_status status = error_take_status();
   return status ? status : FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the pool's segment_alloc gave null");
 }
+
+static void hand_back(backing_t *backing, const source_segment_t *segment) {
+  if (driver_ready(backing->driver)) return;
+  bool has_mutex = take_turn(backing, segment->concurrent);
+  segment->free(segment->user, as_pointer(segment->chunk.handle), segment->chunk.footprint);
+  if (has_mutex) mutex_release(&backing->source_mutex);
+}
+
+/* ---- With the lock ---- */
 
 weir_status source_take(backing_t *backing, const request_t *request, size_t size, void **out) {
   assert(backing_is_mine(backing));
@@ -16,11 +35,12 @@ weir_status source_take(backing_t *backing, const request_t *request, size_t siz
   backing->incoming_segments++;
   backing->incoming_bytes += size;
   pool->incoming_bytes += size;
-  /* Inside another device's mapping callback, the mutex might not be had again. */
-  bool lets_go = !backing->mapping_mutex.outer;
+  /* Inside another callback, the mutex might not be had again. */
+  bool lets_go = !backing->mapping_mutex.outer, owes_device_wait = backing->owes_device_wait;
   if (lets_go) backing_leave(backing);
-  weir_status status = UNLOCKED(backing->driver, ask(&pool->options, size, stream, out));
+  weir_status status = UNLOCKED(backing->driver, ask(backing, &pool->options, size, stream, out));
   if (lets_go) (void)backing_enter(backing);
+  backing->owes_device_wait = owes_device_wait;
   backing->incoming_segments--;
   backing->incoming_bytes -= size;
   pool->incoming_bytes -= size;
@@ -29,8 +49,10 @@ weir_status source_take(backing_t *backing, const request_t *request, size_t siz
 
 void source_queue(backing_t *backing, chunk_t *chunk) {
   source_segment_t *segment = (source_segment_t *)chunk;
-  segment->free = chunk->arena->pool->options.segment_free;
-  segment->user = chunk->arena->pool->options.user;
+  const weir_pool_options *options = &chunk->arena->pool->options;
+  segment->free = options->segment_free;
+  segment->user = options->user;
+  segment->concurrent = options->concurrent_source;
   segment->next = backing->outgoing;
   backing->outgoing = segment;
 }
@@ -44,8 +66,7 @@ void sources_hand_back(backing_t *backing) {
   saved_error_t error = error_save(WEIR_OK);
   for (source_segment_t *segment; (segment = segments); free(segment)) {
     segments = segment->next;
-    if (driver_ready(backing->driver)) continue;
-    segment->free(segment->user, as_pointer(segment->chunk.handle), segment->chunk.footprint);
+    hand_back(backing, segment);
   }
   error_restore(&error);
   lock_acquire(&backing->driver->lock);

@@ -13,6 +13,7 @@ typedef struct source_segment {
   chunk_t chunk;
   void (*free)(void *user, void *pointer, size_t size);
   void *user;
+  bool concurrent;
   struct source_segment *next;
 } source_segment_t;
 

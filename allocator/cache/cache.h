@@ -65,8 +65,8 @@ struct weir_pool {
   uint64_t id; /* 0 for the default pool */
   char name[POOL_NAME_SIZE];
   weir_pool_options options;
-  bool ownerless; /* goes once it is empty */
-  size_t refs;    /* requests in progress */
+  bool ownerless;        /* goes once it is empty */
+  size_t refs;           /* requests in progress */
   size_t incoming_bytes; /* that its segment_alloc is being asked for */
   graph_refs_t graphs;
   pending_queue_t pending_on_captures;
@@ -98,7 +98,7 @@ struct cache {
   size_t ownerless_pools;
   uint64_t scans;
   atomic_uint_least64_t *last_pool_id; /* the allocator's */
-  weir_pool *plain_pool; /* stands in for the default one under SLOW_PLAIN */
+  weir_pool *plain_pool;               /* stands in for the default one under SLOW_PLAIN */
   weir_pool default_pool;              /* and the head of the list */
 };
 

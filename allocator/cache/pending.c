@@ -38,12 +38,23 @@ static void complete(block_t *block, free_list_t *list, uint64_t epoch) {
   }
 }
 
+/* An event at the free brings a block back soonest, but costs more than all the rest of the free.
+ * An attached stream can be given one later, so small blocks share one, for an eighth of a chunk.
+ */
+static void cover_with_event(stream_t *stream, size_t bytes) {
+  stream->bytes_without_event += bytes;
+  bool can_wait = stream->mode == STREAM_ATTACHED && stream->bytes_without_event < MIB / 4;
+  if (!can_wait) stream_record_event(stream);
+}
+
 void pending_add(block_t *block) {
   block_extra_t *extra = block->extra;
   BOOK(block->list->arena, ledger_begin_free, block->list->kind, (int64_t)block_size(block));
   block->state = BLOCK_PENDING;
   extra->free_epoch = block_pool(block)->cache->streams.epoch;
-  for (size_t i = 0; i < extra->uses.count; i++) stream_record_event(extra->uses.items[i]);
+  for (size_t i = 0; i < extra->uses.count; i++) {
+    cover_with_event(extra->uses.items[i], block_size(block));
+  }
   enqueue(&extra->uses.items[0]->pending, block);
 }
 

@@ -97,8 +97,8 @@ weir_status block_add_share(block_t *block, const unsigned char token[SHARE_TOKE
   } else if (!(share = malloc(sizeof *share))) {
     return no_host_memory();
   }
-  *share = (share_t){.importers = {.mode = STREAM_IMPORTERS, .keeper = &cache->streams},
-                     .block = block};
+  *share =
+      (share_t){.importers = {.mode = STREAM_IMPORTERS, .keeper = &cache->streams}, .block = block};
   memcpy(share->token, token, sizeof share->token);
   weir_status status = add_use(block, &share->importers);
   if (!status) block->extra->share = share;

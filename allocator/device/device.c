@@ -195,9 +195,8 @@ static void wait_for_work(weir_device *device) {
   driver_t *driver = &device->driver;
   const heap_t *heap = &device->cache.heap;
   if (!wait_for_foreign_streams(&device->cache)) give_up_on(device);
-  bool was_used =
-      heap->chunks.count || heap->unmapping || device->backing.imports.count ||
-      atomic_load(&device->cache.streams.used_remotely);
+  bool was_used = heap->chunks.count || heap->unmapping || device->backing.imports.count ||
+                  atomic_load(&device->cache.streams.used_remotely);
   if (!was_used || !DRIVER_HAS(driver, device_synchronize)) return;
   if (DRIVER_CALL(driver, device_synchronize) && DRIVER_CALL(driver, device_synchronize)) {
     give_up_on(device);

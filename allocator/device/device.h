@@ -35,7 +35,7 @@ struct weir_allocator {
   bool is_default;
 
   mutex_t sharing_mutex; /* guards these two, which belong to allocator/share/ */
-  struct exporter *exporter;
+  struct exporter *_Atomic exporter;
   struct link *links;
 
   weir_allocator *next_in_process;

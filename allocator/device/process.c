@@ -130,6 +130,7 @@ static bool driver_was_loaded(const backend_t *backend) {
 static void forget_other_threads(weir_device *device) {
   lock_release_unranked(&device->driver.lock);
   mutex_after_fork(&device->backing.mapping_mutex);
+  mutex_after_fork(&device->backing.source_mutex);
   driver_set_slow(&device->driver, SLOW_TRACE, false);
   driver_set_slow(&device->driver, SLOW_FORKED, !survives_fork(device));
   if (!survives_fork(device)) return;

@@ -44,13 +44,20 @@ void remote_let_go(weir_device *home, void *handle, uint64_t generation) {
 
 /* They look for this device's captures under their own locks, so pass through those once. */
 void remote_note_capture(weir_device *home) {
-  if (!atomic_load(&home->cache.streams.used_remotely)) return;
+  bool is_used = atomic_load(&home->cache.streams.used_remotely);
   for (weir_device *other = home->info.allocator->devices; other; other = other->next) {
-    if (other == home || device_enter_mapping(other)) continue;
+    bool is_affected = is_used || driver_slow_reasons(&other->driver) & SLOW_UNORDERED;
+    if (other == home || !is_affected || device_enter_mapping(other)) continue;
     captures_doubt_streams(&other->cache.streams, &home->cache.streams);
     in_flight_drain(&other->debug_checks, &other->driver.lock);
     device_leave_mapping(other, WEIR_OK);
   }
+}
+
+bool remote_capture_may_be_open(const weir_allocator *allocator) {
+  const weir_device *device = allocator->devices;
+  while (device && !capture_may_be_open(&device->cache.streams)) device = device->next;
+  return device != NULL;
 }
 
 void remote_refresh_captures(const weir_device *keeper) {

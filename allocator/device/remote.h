@@ -21,6 +21,9 @@ void remote_let_go(weir_device *home, void *handle, uint64_t generation);
 /* Sees that every other device has heard of the capture that `home` has just opened. */
 void remote_note_capture(weir_device *home);
 
+/* Whether any device may be capturing. Freeing pinned memory waits for them all. */
+bool remote_capture_may_be_open(const weir_allocator *allocator);
+
 /* Does captures_refresh on the devices whose streams `keeper` may have to wait for. */
 void remote_refresh_captures(const weir_device *keeper);
 

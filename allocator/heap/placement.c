@@ -79,14 +79,18 @@ size_t placement_reservation_size(const request_t *request) {
   return round_up(MIN(MAX(size, 2 * request->padded_size), LONGEST_RANGE), geometry->granularity);
 }
 
-/* Where there could be chunks, plain segments stand in for PyTorch's, and so have the same sizes. */
+/* Where there could be chunks, plain segments stand in for PyTorch's, and have the same sizes while
+ * there is room. */
 static size_t segment_step(const request_t *request, budget_t budget) {
   const geometry_t *geometry = &request->arena->heap->geometry;
   if (!geometry->granularity || geometry->demand_paged) {
     return growth_step(request->arena, budget, SEGMENT_UNIT);
   }
-  bool shares_page = kind_of(request->size) == KIND_LARGE && request->size < LARGEST_MEDIUM_BLOCK / 2;
-  return shares_page ? LARGEST_MEDIUM_BLOCK : SEGMENT_UNIT;
+  const size_t page = LARGEST_MEDIUM_BLOCK;
+  if (kind_of(request->size) == KIND_SMALL || request->size >= page / 2 || request->exhaustive) {
+    return SEGMENT_UNIT;
+  }
+  return round_down(MIN(page, budget.room / ROOM_PER_MEDIUM_CHUNK), SEGMENT_UNIT);
 }
 
 size_t placement_segment_size(const request_t *request, budget_t budget, bool has_outgrown) {

@@ -145,6 +145,9 @@ static weir_status begin_attempt(miss_t *miss) {
   TRY(backing_enter(miss->backing));
   miss->attempt = (attempt_t){
       .has_mutex = true, .growth = {.request = miss->request, .aliases_left = ALIASES_PER_REQUEST}};
+  miss->attempt.growth.keeps_surplus =
+      driver_slow_reasons(&miss->device->driver) & SLOW_UNORDERED &&
+      remote_capture_may_be_open(miss->device->info.allocator);
   if (!ledger_reserved(&miss->cache->heap.stats)) budget_measure(miss->backing);
   captures_refresh(&miss->cache->streams);
   release_ownerless_pools(miss->backing);

@@ -6,13 +6,14 @@
 
 #include "allocator/share/exported.h"
 
-/* While the process has no descriptor or memory to spare, importers wait in the listener's queue. */
+/* While the process has no descriptor or memory to spare, importers wait in the listener's queue.
+ */
 enum { RETRY_MS = 20 };
 
 typedef struct importer {
-  int channel; /* -1 once it has hung up */
-  int process; /* see os_channel_watch_process */
-  ARRAY_OF(loan_t) loans; /* by ticket */
+  int channel;            /* -1 once it has hung up */
+  int process;            /* see os_channel_watch_process */
+  ARRAY_OF(loan_t) loans; /* by number */
 } importer_t;
 
 enum { STOP, LISTENER, FIRST_IMPORTER };
@@ -31,20 +32,20 @@ typedef struct exporter {
 
 static weir_status begin_loan(weir_allocator *allocator, importer_t *importer,
                               const block_name_t *name, reply_t *reply) {
-  size_t ticket = importer->loans.count;
-  for (size_t i = ticket; i--;) ticket = importer->loans.items[i].device ? ticket : i;
-  if (ticket == importer->loans.count && !ARRAY_APPEND(importer->loans, (loan_t){0})) {
+  size_t number = importer->loans.count;
+  for (size_t i = number; i--;) number = importer->loans.items[i].device ? number : i;
+  if (number == importer->loans.count && !ARRAY_APPEND(importer->loans, (loan_t){0})) {
     return no_host_memory();
   }
-  reply->ticket = ticket;
-  return loan_begin(allocator, name, &importer->loans.items[ticket], reply);
+  reply->loan = number;
+  return loan_begin(allocator, name, &importer->loans.items[number], reply);
 }
 
 static weir_status carry_out(weir_allocator *allocator, importer_t *importer,
                              const question_t *question, reply_t *reply, int *file) {
   if (question->kind == ASK_OPEN) return begin_loan(allocator, importer, &question->name, reply);
-  REQUIRE(question->ticket < importer->loans.count);
-  loan_t *loan = &importer->loans.items[question->ticket];
+  REQUIRE(question->loan < importer->loans.count);
+  loan_t *loan = &importer->loans.items[question->loan];
   REQUIRE(loan->device && question->kind <= ASK_CLOSE);
   if (question->kind == ASK_CHUNK) {
     return loan_export_chunk(*loan, question->offset, &reply->chunk_size, file);
@@ -69,7 +70,7 @@ static bool answer(weir_allocator *allocator, importer_t *importer) {
     snprintf(reply.message, sizeof reply.message, "%s", os_describe_error(error).text);
     error = os_channel_send(importer->channel, &reply, sizeof reply, -1, false);
   }
-  return !error;
+  return !error || error == EPIPE; /* it may have said more before it hung up */
 }
 
 static bool has_loans(const importer_t *importer) {
@@ -177,11 +178,14 @@ static weir_status create(weir_allocator *allocator) {
 }
 
 weir_status exporter_start(weir_allocator *allocator, uint64_t *id) {
-  TRY(allocator_enter_sharing(allocator));
-  weir_status status = allocator->exporter ? WEIR_OK : create(allocator);
-  if (!status) *id = allocator->exporter->id;
-  mutex_release(&allocator->sharing_mutex);
-  return status;
+  if (!allocator->exporter) {
+    TRY(allocator_enter_sharing(allocator));
+    weir_status status = allocator->exporter ? WEIR_OK : create(allocator);
+    mutex_release(&allocator->sharing_mutex);
+    if (status) return status;
+  }
+  *id = allocator->exporter->id;
+  return WEIR_OK;
 }
 
 void exporter_destroy(weir_allocator *allocator) {

@@ -1,9 +1,14 @@
 #include "allocator/share/importer.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "allocator/backing/sharing.h"
+
+/* A close waits for its reply so that the memory is free once it returns, but not for an exporter
+ * that has been stopped. */
+enum { CLOSE_PATIENCE_MS = 2000 };
 
 /* The channel to one exporter. The allocator's sharing mutex guards it, and keeps each question
  * with its reply. */
@@ -11,7 +16,8 @@ typedef struct link {
   struct link *next;
   uint64_t exporter;
   int channel;
-  ARRAY_OF(uint64_t) tickets; /* of the blocks that are open */
+  ARRAY_OF(uint64_t) loans; /* the numbers of those that it has not ended */
+  size_t unread_replies;    /* to closes */
 } link_t;
 
 /* ---- Links ---- */
@@ -41,15 +47,27 @@ static weir_status link_to(weir_allocator *allocator, uint64_t exporter, link_t 
 }
 
 static void unlink_if_idle(weir_allocator *allocator, link_t *link) {
-  if (link->tickets.count) return;
+  if (link->loans.count) return;
   UNLINK(&allocator->links, link, next);
   os_channel_close(link->channel);
-  free(link->tickets.items);
+  free(link->loans.items);
   free(link);
 }
 
-static weir_status ask(const link_t *link, question_t question, reply_t *reply, int *file) {
-  int error = os_channel_send(link->channel, &question, sizeof question, -1, true);
+/* Gives an errno, which is ETIMEDOUT if a reply is slower than that. A negative time has no end. */
+static int skip_unread_replies(link_t *link, int timeout_ms) {
+  for (reply_t reply; link->unread_replies; link->unread_replies--) {
+    struct pollfd channel = {link->channel, POLLIN, 0};
+    if (timeout_ms >= 0 && poll(&channel, 1, timeout_ms) <= 0) return ETIMEDOUT;
+    int error = os_channel_receive(link->channel, &reply, sizeof reply, NULL);
+    if (error) return error;
+  }
+  return 0;
+}
+
+static weir_status ask(link_t *link, question_t question, reply_t *reply, int *file) {
+  int error = skip_unread_replies(link, -1);
+  if (!error) error = os_channel_send(link->channel, &question, sizeof question, -1, true);
   if (!error) error = os_channel_receive(link->channel, reply, sizeof *reply, file);
   if (error) return channel_failure(error);
   if (!reply->status) return WEIR_OK;
@@ -58,15 +76,15 @@ static weir_status ask(const link_t *link, question_t question, reply_t *reply, 
   return FAIL(status, "the block's process says: %.*s", (int)sizeof reply->message, reply->message);
 }
 
-/* An exporter that does not answer has ended, and needs no telling. */
-static void return_ticket(link_t *link, uint64_t ticket) {
-  saved_error_t error = error_save(WEIR_OK);
-  reply_t reply;
-  (void)ask(link, (question_t){.kind = ASK_CLOSE, .ticket = ticket}, &reply, NULL);
-  error_restore(&error);
-  size_t i = link->tickets.count - 1;
-  while (link->tickets.items[i] != ticket) i--;
-  link->tickets.items[i] = link->tickets.items[--link->tickets.count];
+/* An exporter that cannot be told has ended, and needs no telling. */
+static void end_loan(link_t *link, uint64_t loan) {
+  const question_t question = {.kind = ASK_CLOSE, .loan = loan};
+  bool is_prompt = skip_unread_replies(link, 0) == 0;
+  link->unread_replies += !os_channel_send(link->channel, &question, sizeof question, -1, true);
+  if (is_prompt) (void)skip_unread_replies(link, CLOSE_PATIENCE_MS);
+  size_t i = link->loans.count - 1;
+  while (link->loans.items[i] != loan) i--;
+  link->loans.items[i] = link->loans.items[--link->loans.count];
 }
 
 /* ---- Opening ---- */
@@ -80,7 +98,7 @@ static weir_status check_importable(const driver_t *driver, bool plain) {
 static weir_status fetch_chunk(driver_t *driver, import_t *import, uint64_t offset) {
   if (!ARRAY_RESERVE(import->chunks, 1)) return no_host_memory();
   imported_chunk_t *chunk = &import->chunks.items[import->chunks.count];
-  question_t question = {.kind = ASK_CHUNK, .ticket = import->ticket, .offset = offset};
+  question_t question = {.kind = ASK_CHUNK, .loan = import->loan, .offset = offset};
   reply_t reply = {0};
   int file = -1;
   weir_status status = ask(import->link, question, &reply, &file);
@@ -93,11 +111,11 @@ static weir_status fetch_chunk(driver_t *driver, import_t *import, uint64_t offs
 
 static weir_status fetch(driver_t *driver, const block_name_t *name, uint64_t size, link_t *link,
                          import_t *import) {
-  if (!ARRAY_RESERVE(link->tickets, 1)) return no_host_memory();
+  if (!ARRAY_RESERVE(link->loans, 1)) return no_host_memory();
   reply_t reply = {0};
   TRY(ask(link, (question_t){.kind = ASK_OPEN, .name = *name}, &reply, NULL));
   import->link = link;
-  import->ticket = link->tickets.items[link->tickets.count++] = reply.ticket;
+  import->loan = link->loans.items[link->loans.count++] = reply.loan;
   import->place = reply.place;
   if (size != reply.place.size) {
     return FAIL(WEIR_ERROR_ARGUMENT, "the handle is forged: its block has another size");
@@ -123,7 +141,7 @@ static void discard(weir_device *device, import_t *import) {
   saved_error_t error = error_save(WEIR_OK);
   const import_t ended = *import;
   import_destroy(&device->driver, import);
-  if (ended.link) return_ticket(ended.link, ended.ticket);
+  if (ended.link) end_loan(ended.link, ended.loan);
   error_restore(&error);
 }
 
@@ -183,6 +201,6 @@ weir_status importer_close(weir_device *device, const void *pointer) {
 
 void importer_destroy(weir_allocator *allocator) {
   for (link_t *link; (link = allocator->links); unlink_if_idle(allocator, link)) {
-    while (link->tickets.count) return_ticket(link, link->tickets.items[link->tickets.count - 1]);
+    while (link->loans.count) end_loan(link, link->loans.items[link->loans.count - 1]);
   }
 }

@@ -1,5 +1,6 @@
 /* What an importer and an exporter say to each other. The importer keeps one channel to each
- * exporter for as long as it has a block open, and gets one reply to each question. */
+ * exporter for as long as it has a block open, and gets one reply to each question. Each open is a
+ * loan, which the exporter numbers. */
 #ifndef ALLOCATOR_SHARE_PROTOCOL_H
 #define ALLOCATOR_SHARE_PROTOCOL_H
 
@@ -34,7 +35,7 @@ static inline channel_name_t channel_name_of(uint64_t exporter) {
 typedef struct question {
   uint64_t kind;
   block_name_t name; /* ASK_OPEN */
-  uint64_t ticket;   /* the others: from the reply to that */
+  uint64_t loan;     /* the others: from the reply to that */
   uint64_t offset;   /* ASK_CHUNK: for the one that holds this byte of the block */
 } question_t;
 
@@ -44,9 +45,9 @@ enum { ASK_OPEN, ASK_CHUNK, ASK_CLOSE };
 typedef struct reply {
   uint64_t status;
   char message[256];
-  uint64_t ticket, is_plain; /* ASK_OPEN */
-  weir_ipc_handle place;     /* likewise; the offset is in the segment or in the first chunk */
-  uint64_t chunk_size;       /* ASK_CHUNK */
+  uint64_t loan, is_plain; /* ASK_OPEN */
+  weir_ipc_handle place;   /* likewise; the offset is in the segment or in the first chunk */
+  uint64_t chunk_size;     /* ASK_CHUNK */
 } reply_t;
 
 #endif

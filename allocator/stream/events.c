@@ -92,6 +92,7 @@ static void record(stream_t *stream, void *handle) {
   *(stream->newest ? &stream->newest->next : &stream->oldest) = event;
   stream->newest = event;
   stream->event_count++;
+  stream->bytes_without_event = 0;
 }
 
 static const event_t *event_for(const stream_t *stream, uint64_t epoch) {

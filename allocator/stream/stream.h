@@ -67,6 +67,7 @@ struct stream {
   uint64_t last_use_epoch; /* it uses no block after this one */
   event_t *oldest, *newest;
   size_t event_count;
+  size_t bytes_without_event;     /* in pending blocks, since its newest */
   uint64_t poll_round;            /* the last in which the driver was asked */
   uint64_t waiter, awaited_epoch; /* the stream with this serial has waited up to this epoch */
 };

@@ -20,19 +20,24 @@ typedef struct weir_pool_options {
   bool fixed;           /* no chunk gets a second address, so registered memory suffices */
   bool unsplit;         /* plain backing, and each block is a whole segment */
   /* Optional, and plain backing if set: where segments come from. Null means out of memory, unless
-   * `segment_alloc` has called weir_fail with another status. Both run with no lock held, on any
-   * thread that calls weir and on several at once. They may call weir, except to allocate from this
-   * pool or to begin a capture. The pool `keeps_memory`, and the driver's count of free memory does
-   * not limit it. */
+   * `segment_alloc` has called weir_fail with another status. Both run on any thread that calls
+   * weir, one at a time for each device, and hold up no other request. They may call weir, except
+   * to allocate from this pool or to begin a capture. The pool `keeps_memory`, and the driver's
+   * count of free memory does not limit it. */
   void *(*segment_alloc)(void *user, size_t size, void *stream);
   void (*segment_free)(void *user, void *pointer, size_t size);
   void *user;
   /* Only weir_pool_trim, weir_pool_destroy and the pool's own `limit` take its idle memory. */
   bool keeps_memory;
+  bool
+      concurrent_source; /* `segment_alloc` and `segment_free` may run on several threads at once */
 } weir_pool_options;
 
-#define WEIR_POOL_OPTIONS_INIT \
-  { sizeof(weir_pool_options), NULL, WEIR_BACKING_AUTO, 0, false, false, NULL, NULL, NULL, false }
+#define WEIR_POOL_OPTIONS_INIT                                                                    \
+  {                                                                                               \
+    sizeof(weir_pool_options), NULL, WEIR_BACKING_AUTO, 0, false, false, NULL, NULL, NULL, false, \
+        false                                                                                     \
+  }
 
 /* Null `options` means the defaults. */
 weir_status weir_pool_create(weir_device *device, const weir_pool_options *options,

@@ -62,8 +62,10 @@ typedef struct weir_share_handle {
   unsigned char name[40];
 } weir_share_handle;
 
-#define WEIR_SHARE_HANDLE_INIT \
-  { sizeof(weir_share_handle), 0, {0} }
+#define WEIR_SHARE_HANDLE_INIT          \
+  {                                     \
+    sizeof(weir_share_handle), 0, { 0 } \
+  }
 
 /* Names a live block of any backing, the same each time. The handle goes stale when the block is
  * freed, but processes that have opened it keep the memory until they close it or die. The first

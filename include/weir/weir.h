@@ -144,10 +144,14 @@ size_t weir_largest_free_block(weir_device *device);
  *
  * A stream is the back end's own handle, such as a CUstream or a cl_command_queue. Null is the
  * default stream: for CUDA the legacy one, so name the per-thread stream by CU_STREAM_PER_THREAD.
- * Both mean those of the device's primary context; a stream that was made in another context works
- * too. The host device ignores streams. The pinned device takes CUDA streams, and treats them as
- * weir_record_stream does.
+ * Both mean those of the device's primary context, and of another of its contexts while that is the
+ * caller's current one. A stream that was made in another context works too. The host device
+ * ignores streams. The pinned device takes CUDA streams, and treats them as weir_record_stream
+ * does.
  */
+
+/* For allocating host memory that no stream is to use until weir_record_stream says so. */
+#define WEIR_NO_STREAM ((void *)-1)
 
 /* Gives a block that work queued on `stream` from now on may use. Zero bytes gives null and
  * WEIR_OK; failure gives null too. When the device is full it may wait for queued work. */

@@ -55,7 +55,8 @@ TEST_F(Neighbours, AGrantThatNeedsAnIdleDeviceIsTriedAgainAfterAWait) {
 TEST_F(Neighbours, ADeviceWhosePageTablesTakeMemoryFillsAndEmpties) {
   Start("mapping_bytes:512K,mapping_waits:true");
   std::vector<void *> blocks;
-  for (void *block = nullptr; !weir_alloc(gpu, 24 * kMiB, nullptr, &block);) blocks.push_back(block);
+  for (void *block = nullptr; !weir_alloc(gpu, 24 * kMiB, nullptr, &block);)
+    blocks.push_back(block);
   EXPECT_GE(blocks.size(), 38U);
   for (void *block : blocks) OK(weir_free(allocator, block));
   OK(weir_empty_cache(gpu));
@@ -84,7 +85,8 @@ TEST_F(Neighbours, AGrantToAPeerCoversOldAndNewMemoryAndMakesNoContext) {
   const Block earlier = Alloc(30 * kMiB);
   OK(weir_grant_peer_access(gpu, Device(WEIR_CUDA, 1)));
   EXPECT_EQ(sim_count(1).context_activations, 0U);
-  for (const Block block : {earlier, Alloc(kKiB)}) EXPECT_TRUE(sim_accessible(1, block, block.size));
+  for (const Block block : {earlier, Alloc(kKiB)})
+    EXPECT_TRUE(sim_accessible(1, block, block.size));
   Start("peers:false");
   FAILS(weir_grant_peer_access(gpu, Device(WEIR_CUDA, 1)), UNSUPPORTED, "cannot reach");
   EXPECT_FALSE(Has(kLegacyIpc, Alloc(kKiB)));
@@ -167,6 +169,36 @@ TEST_F(Neighbours, PinnedBlocksThatKeepGrowingCostNoMoreThanAPowerOfTwo) {
     ASSERT_LE(Driver().pinned_bytes, 512 * kMiB);
   }
   EXPECT_LE(sim_calls("cuMemFreeHost"), 5U);
+}
+
+TEST_F(Neighbours, PinnedMemoryForNoStreamNeedsNoEventUntilOneIsRecorded) {
+  weir_device *pinned = Device(WEIR_PINNED);
+  sim_busy(0, nullptr);
+  const Block first = Alloc(4 * kMiB, WEIR_NO_STREAM, pinned);
+  Free(first);
+  const Block second = Alloc(4 * kMiB, WEIR_NO_STREAM, pinned);
+  EXPECT_TRUE(second.Overlaps(first) && !sim_calls("cuEventRecord"));
+  Free(Share(second, Attached()));
+  const Block third = Alloc(4 * kMiB, WEIR_NO_STREAM, pinned);
+  void *stream = Attached();
+  Disclaim(Busy(third, stream));
+  OK(weir_free_on_stream(pinned, third, stream));
+  const Block fourth = Alloc(4 * kMiB, WEIR_NO_STREAM, pinned);
+  EXPECT_FALSE(third.Overlaps(first) || fourth.Overlaps(first) || fourth.Overlaps(third));
+  FAILS(Ask(kMiB, WEIR_NO_STREAM), ARGUMENT, "needs a stream");
+}
+
+TEST_F(Neighbours, NoPinnedMemoryIsFreedWhileAGpuIsCapturing) {
+  weir_device *pinned = Device(WEIR_PINNED);
+  Free(Alloc(100 * kMiB, WEIR_NO_STREAM, pinned));
+  weir_pool *pool = Pool();
+  const weir_route route = RouteOf(Attached());
+  OK(weir_capture_begin(pool, &route));
+  Free(Alloc(120 * kMiB, WEIR_NO_STREAM, pinned));
+  EXPECT_EQ(sim_calls("cuMemFreeHost"), 0U);
+  OK(weir_capture_end(pool));
+  Alloc(140 * kMiB, WEIR_NO_STREAM, pinned);
+  EXPECT_GT(sim_calls("cuMemFreeHost"), 0U);
 }
 
 TEST_F(Neighbours, ALoaderOfPinnedBatchesGoesQuiet) {

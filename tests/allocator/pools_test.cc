@@ -128,7 +128,7 @@ TEST_F(Pools, CanTakeSegmentsFromTheCaller) {
   OK(weir_pool_alloc(pool, 3 * kMiB, 0, stream, &first));
   EXPECT_EQ(source.stream, stream);
   EXPECT_EQ(source.held, Footprint(pool));
-  FAILS(weir_pool_alloc(pool, 9 * kMiB, 0, stream, &second), OUT_OF_MEMORY, "");
+  FAILS(weir_pool_alloc(pool, 19 * kMiB, 0, stream, &second), OUT_OF_MEMORY, "");
   OK(weir_free(allocator, first));
   OK(weir_pool_destroy(pool));
   EXPECT_EQ(source.held, 0U);

@@ -127,7 +127,8 @@ void Write(char *block, size_t size, size_t salt) {
 
 bool Reads(const char *block, size_t size, size_t salt) {
   bool holds = block[size - 1] == static_cast<char>(salt);
-  for (size_t at = 0; at < size; at += kMiB) holds &= block[at] == static_cast<char>(at / kMiB + salt);
+  for (size_t at = 0; at < size; at += kMiB)
+    holds &= block[at] == static_cast<char>(at / kMiB + salt);
   return holds;
 }
 
@@ -233,6 +234,25 @@ TEST_F(Share, AnOpenBlockOutlivesItsProcessButItsHandleDoesNot) {
   EXPECT_TRUE(Reads(static_cast<char *>(block), handle.size, 1));
   OK(weir_import_close(gpu, block));
   FAILS(weir_share_open(gpu, &handle, &other), ARGUMENT, "its process has ended");
+}
+
+TEST_F(Share, ACloseDoesNotWaitForAnExporterThatIsStopped) {
+  StartWithPeer([&] {
+    const weir_share_handle handle = HandleOf(Alloc(100));
+    line.Send(handle), line.Send(getpid());
+    line.Receive();
+    EXPECT_EQ(Count(handle), std::pair(size_t{1}, size_t{0}));
+    line.Send(true);
+  });
+  const auto handle = line.Receive<weir_share_handle>();
+  const auto exporter = line.Receive<pid_t>();
+  const std::vector<char *> blocks = {Open(handle), Open(handle), Open(handle)};
+  kill(exporter, SIGSTOP);
+  waitpid(exporter, nullptr, WUNTRACED);
+  for (char *block : {blocks[0], blocks[1]}) OK(weir_import_close(gpu, block));
+  kill(exporter, SIGCONT);
+  OK(weir_import_close(gpu, Open(handle)));
+  line.Pass();
 }
 
 TEST_F(Share, AHandleGoesStaleThoughItsAddressIsSharedAgain) {

@@ -222,12 +222,12 @@ TEST_F(Sharing, SegmentCallbacksTakePlainMemoryOverFromMappingCallbacks) {
   for (const bool older_program : {false, true}) {
     if (older_program) callbacks.struct_size = offsetof(weir_callbacks, on_segment_alloc);
     Start("");
-    Alloc(Pool(plain), 2 * kMiB);
+    Alloc(Pool(plain), 10 * kMiB);
     OK(weir_callbacks_add(gpu, &callbacks));
     Alloc(8 * kMiB);
-    Free(Alloc(Pool(plain), 4 * kMiB));
+    Free(Alloc(Pool(plain), 12 * kMiB));
     for (int look = 0; look < 2; look++) {
-      size_t in_segments = older_program ? 0 : (look ? 2 : 6) * kMiB;
+      size_t in_segments = older_program ? 0 : (look ? 10 : 22) * kMiB;
       EXPECT_EQ(heard, Bytes(Reserved() - in_segments, in_segments));
       OK(weir_empty_cache(gpu));
     }

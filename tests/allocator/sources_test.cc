@@ -6,9 +6,10 @@ namespace {
 class Sources : public Weir {
  protected:
   // Its addresses are on no device, as those of managed or sleeping memory are not.
-  weir_pool *SourcePool(size_t limit = 0) {
+  weir_pool *SourcePool(size_t limit = 0, bool concurrent = false) {
     weir_pool_options options = WEIR_POOL_OPTIONS_INIT;
     options.limit = limit;
+    options.concurrent_source = concurrent;
     options.user = this;
     options.segment_alloc = [](void *user, size_t size, void *) -> void * {
       auto *self = static_cast<Sources *>(user);
@@ -85,6 +86,35 @@ TEST_F(Sources, TheCacheMakesRoomForASourceThatIsOutOfMemory) {
   Free(Alloc(400 * kMiB));
   before_alloc = [] { return Driver().physical_bytes <= 324 * kMiB; };
   Take(SourcePool(), 700 * kMiB);
+}
+
+TEST_F(Sources, MakingRoomForASourceWaitsForStreamsThatWereNeverSeen) {
+  Start("", "handoff:all");
+  Free(Busy(Alloc(400 * kMiB), Borrowed()));
+  before_alloc = [] { return Driver().physical_bytes == 0; };
+  Take(SourcePool(), 700 * kMiB);
+}
+
+TEST_F(Sources, OneRunsAtATimeUnlessItsPoolSaysOtherwise) {
+  for (const bool concurrent : {false, true}) {
+    Pause pause;
+    before_alloc = [&] { return pause.Stay(), true; };
+    std::thread first([&] { Take(SourcePool(), kMiB); });
+    pause.AwaitThread();
+    {
+      const Rival second([&] { Take(SourcePool(0, concurrent), kMiB); });
+      EXPECT_NE(second.Waits(), concurrent);
+      pause.End();
+    }
+    first.join();
+  }
+}
+
+TEST_F(Sources, OneWithLittleToGiveIsAskedForNoMoreThanTheBlockNeeds) {
+  int calls = 0;
+  before_alloc = [&] { return calls++ > 0; };
+  Take(SourcePool(), 3 * kMiB);
+  EXPECT_EQ(held, 4 * kMiB);
 }
 
 TEST_F(Sources, AnErrorOfTheSourceIsPassedOnAtOnceAndCostsNoCache) {

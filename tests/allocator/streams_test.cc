@@ -557,4 +557,16 @@ TEST_F(UnrecordedRead, IsWaitedForBeforeAnUnmap) {
   EXPECT_EQ(sim_unfinished(0, main), 0U);
 }
 
+using SmallBlocks = Weir;
+
+TEST_F(SmallBlocks, ShareEventsOnAnAttachedStreamAndStillWaitForIt) {
+  void *other = Attached();
+  for (int i = 0; i < 1000; i++) Free(Share(Alloc(4 * kKiB), other));
+  EXPECT_LE(sim_calls("cuEventRecord"), 20U);
+  EXPECT_EQ(Stats().active.all.current, 1000);
+  sim_finish_all();
+  for (int i = 0; i < 1000; i++) Alloc(4 * kKiB);
+  EXPECT_EQ(Reserved(), 2 * kGranule);
+}
+
 }  // namespace

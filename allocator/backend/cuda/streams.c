@@ -34,17 +34,17 @@ static weir_status contexts_for(cuda_state_t *cuda, int device, CUstream stream,
 }
 
 /* As CUDA_RETURN_CALL, in each of those contexts. */
-#define RETURN_CALL_IN_EACH(context, device, stream, mode, name, ...)                     \
-  do {                                                                                    \
-    cuda_state_t *state = (context);                                                      \
-    contexts_t contexts;                                                                  \
-    cuda_scope_t callers;                                                                 \
-    TRY(contexts_for(state, device, stream, &contexts));                                  \
-    if (contexts.callers) {                                                               \
-      TRY(cuda_enter_context(state, contexts.callers, mode, &callers));                   \
-      TRY(cuda_leave(state, &callers, CUDA_CALL(&state->driver, name, __VA_ARGS__)));     \
-    }                                                                                     \
-    CUDA_RETURN_CALL(state, device, mode, name, __VA_ARGS__);                             \
+#define RETURN_CALL_IN_EACH(context, device, stream, mode, name, ...)                 \
+  do {                                                                                \
+    cuda_state_t *state = (context);                                                  \
+    contexts_t contexts;                                                              \
+    cuda_scope_t callers;                                                             \
+    TRY(contexts_for(state, device, stream, &contexts));                              \
+    if (contexts.callers) {                                                           \
+      TRY(cuda_enter_context(state, contexts.callers, mode, &callers));               \
+      TRY(cuda_leave(state, &callers, CUDA_CALL(&state->driver, name, __VA_ARGS__))); \
+    }                                                                                 \
+    CUDA_RETURN_CALL(state, device, mode, name, __VA_ARGS__);                         \
   } while (0)
 
 /* Only success is completion. */

@@ -66,6 +66,7 @@ class PoolOptions(Sized):
         ("unsplit", c_bool),
         ("segment_source", c_void_p * 3),
         ("keeps_memory", c_bool),
+        ("concurrent_source", c_bool),
     )
 
 

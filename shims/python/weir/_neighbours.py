@@ -28,19 +28,24 @@ class BackingWarning(UserWarning):
 
 
 class _Backing:
-    is_settled = False
-    """The program has said what it wants, or plain backing has been chosen for it."""
+    asked: str | None = None
+    """By the program, through PyTorch's settings."""
+    is_forced_plain = False
 
 
-def set_backing(backing: str) -> None:
-    _Backing.is_settled = True
-    configure(f"backing:{backing}")
+def ask_for_backing(backing: str | None) -> None:
+    """None takes back what was asked before."""
+    if backing or _Backing.asked:
+        configure("backing:" + (backing or ("plain" if _Backing.is_forced_plain else "auto")))
+    _Backing.asked = backing
 
 
 def use_plain_backing(cause: str) -> None:
-    if _Backing.is_settled or chosen_backing():
+    """Unless the user or the program has chosen."""
+    if _Backing.asked or _Backing.is_forced_plain or chosen_backing():
         return
-    set_backing("plain")
+    _Backing.is_forced_plain = True
+    configure("backing:plain")
     warnings.warn(
         f"weir uses plain backing from now on, because {cause}. It packs memory less tightly. "
         "WEIR_CONF=backing:plain does so from the start, and backing:auto keeps virtual memory",
@@ -52,7 +57,9 @@ def use_plain_backing(cause: str) -> None:
 class _ImportWatch:
     """Looks at submodules only, since programs search for packages that they never import."""
 
-    def find_spec(self, name: str, path: Sequence[str] | None = None, *_: object) -> None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> None:
         if path is not None and (package := name.partition(".")[0]) in _NEED_PLAIN:
             use_plain_backing(f"{package} expects memory from cudaMalloc")
 

@@ -12,11 +12,11 @@ from weir import _neighbours
 from weir._block import Block
 from weir._devices import device_handle
 from weir._library import Error, OutOfMemoryError, lib
-from weir._pool import Pool
 
 __all__ = ["install"]
 
 _UNIT = 512  # to which both CuPy and weir round a size
+_NO_STREAM = (1 << 64) - 1  # WEIR_NO_STREAM
 
 
 def install() -> None:
@@ -48,19 +48,14 @@ class _Device:
     def __init__(self, runtime: ModuleType, index: int) -> None:
         self.handle = device_handle(index)
         self.used = 0
+        self.grown = 0  # reserved bytes that CuPy's requests have added, while it had a limit
         self.lock = threading.RLock()  # a collection may free an array at any time
         # CuPy opens a GPU to another when a kernel needs it, in a way that misses virtual memory.
-        self._pool = None
         try:
             for peer in range(runtime.getDeviceCount()):
                 lib().weir_grant_peer_access(self.handle, device_handle(peer))
-        except Error:
-            self._pool = Pool(index, name="cupy", backing="plain")
-
-    def allocate(self, size: int, stream: Any) -> Block:
-        if self._pool:
-            return self._pool._allocate(size, stream)
-        return Block(functools.partial(lib().weir_alloc, self.handle, size), stream)
+        except Error as error:
+            _neighbours.use_plain_backing(f"CuPy could not copy between GPUs otherwise ({error})")
 
     def book(self, size: int, limit: int = 0) -> bool:
         with self.lock:
@@ -68,6 +63,14 @@ class _Device:
                 return False
             self.used += size
             return True
+
+    def stay_under(self, limit: int, growth: int) -> None:
+        """A limit is there to leave memory to others, so CuPy must not grow the cache past it."""
+        self.grown = min(self.grown + growth, self.used + self.cached())
+        if self.grown > limit:
+            before = self.reserved()
+            lib().weir_trim(self.handle, max(0, before - (self.grown - limit)))
+            self.grown -= before - self.reserved()
 
     def reserved(self) -> int:
         return int(lib().weir_memory_reserved(self.handle))
@@ -114,16 +117,14 @@ class _DevicePool:
             raise OutOfMemoryError("CuPy's arrays have reached the pool's limit")
         reserved = device.reserved() if limit else 0
         try:
-            block = device.allocate(size, self._cuda.get_current_stream())
+            allocate = functools.partial(lib().weir_alloc, device.handle, size)
+            block = Block(allocate, self._cuda.get_current_stream())
         except BaseException:
             device.book(-size)
             raise
         weakref.finalize(block, device.book, -size).atexit = False
-        # A limit is there to leave memory to others, so the cache must not grow past it.
         if limit and device.reserved() > reserved:
-            excess = device.used + device.cached() - limit
-            if excess > 0:
-                lib().weir_trim(device.handle, max(0, device.reserved() - excess))
+            device.stay_under(limit, device.reserved() - reserved)
         return block
 
     def free_all_blocks(self, stream: object = None) -> None:
@@ -155,7 +156,8 @@ class _DevicePool:
 
 class _PinnedMemory:
     def __init__(self, size: int) -> None:
-        self._block = Block(functools.partial(lib().weir_alloc, device_handle("pinned"), size), None)
+        allocate = functools.partial(lib().weir_alloc, device_handle("pinned"), size)
+        self._block = Block(allocate, _NO_STREAM)
         self.ptr, self.size = self._block.pointer, size
 
     def __int__(self) -> int:

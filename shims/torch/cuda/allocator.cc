@@ -81,7 +81,7 @@ class UncachedBlocks {
 // As weir/torch/_settings.py has decided them.
 struct Settings {
   const char *text;         // for snapshots
-  double initial_fraction;  // unless negative, it applies when PyTorch initializes CUDA
+  double initial_fraction;  // applies when PyTorch initializes CUDA
   bool expandable;          // new private pools have virtual backing too
   bool follows_interposer;
   bool tunes_pinned;
@@ -116,10 +116,10 @@ class WeirAllocator final : public CUDAAllocator {
   void ApplySettings(const Settings &settings) {
     std::lock_guard lock(settings_mutex_);
     settings_ = settings.text;
-    if (settings.initial_fraction >= 0) initial_fraction_ = settings.initial_fraction;
+    initial_fraction_ = settings.initial_fraction;
     expandable_ = settings.expandable;
     follows_interposer_ = settings.follows_interposer;
-    if (settings.tunes_pinned) LeavePinnedToPyTorch();
+    LeavePinnedToPyTorch(settings.tunes_pinned);
   }
 
   void enable(bool value) override { enabled_ = value; }
@@ -447,7 +447,7 @@ class WeirAllocator final : public CUDAAllocator {
   }
 
   void *BorrowOrThrow(weir_status status, Device &device, size_t size, cudaStream_t stream) {
-    SegmentSource::Rethrow();
+    if (status == WEIR_ERROR_DRIVER) SegmentSource::Rethrow();
     if (status != WEIR_ERROR_OUT_OF_MEMORY && status != WEIR_ERROR_SIZE_OVERFLOW) Check(status);
     const std::string explanation = weir_last_error();
     if (void *pointer = device.pools.Borrow(size, stream, device.hidden_ooms)) return pointer;
@@ -500,7 +500,7 @@ void DeleteBlock(void *pointer) { WarnOnFailure(installed->Free(pointer)); }
 }  // namespace torch_shim
 
 // Returns null, or why PyTorch's allocator cannot be replaced.
-extern "C" C10_EXPORT const char *torch_shim_install(bool caching) noexcept {
+extern "C" C10_EXPORT const char *torch_shim_install(bool caching, bool has_python_pools) noexcept {
   using namespace torch_shim;
   CUDAAllocator *current = get();
   if (current->initialized()) return "PyTorch has already initialized CUDA";
@@ -508,6 +508,7 @@ extern "C" C10_EXPORT const char *torch_shim_install(bool caching) noexcept {
   installed = new (std::nothrow) WeirAllocator(current);
   if (!installed) return "the host is out of memory";
   installed->enable(caching);
+  SegmentSource::allocators_run_concurrently = has_python_pools;
   allocator = installed;
   // torch.accelerator looks here, where only an equal or higher priority replaces an entry.
   c10::SetAllocator(c10::kCUDA, installed, std::numeric_limits<uint8_t>::max());

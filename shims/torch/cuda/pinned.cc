@@ -11,8 +11,9 @@
 namespace torch_shim {
 namespace {
 
-// Captures and host pools that are open, and whatever else only PyTorch's allocator offers.
+// While any of these is open, requests go to PyTorch's allocator: captures, host pools and history.
 std::atomic<int> reasons_to_defer{0};
+std::atomic<bool> left_to_pytorch{false};
 
 // Null until the first request, so that installing does not load the driver.
 std::atomic<weir_device *> pinned_device{nullptr};
@@ -47,13 +48,13 @@ class PinnedAllocator final : public Interface {
   explicit PinnedAllocator(Interface *own) : own_(own) {}
 
   c10::DataPtr allocate(size_t size) override {
-    if (!size || reasons_to_defer) return own_->allocate(size);
+    if (!size || left_to_pytorch || reasons_to_defer) return own_->allocate(size);
     weir_device *device = pinned_device;
     if (!device && weir_device_get(Weir(), WEIR_PINNED, 0, &device) == WEIR_OK) {
       pinned_device = device;
     }
     void *pointer = nullptr;
-    if (device && weir_alloc(device, size, nullptr, &pointer) == WEIR_OK) {
+    if (device && weir_alloc(device, size, WEIR_NO_STREAM, &pointer) == WEIR_OK) {
       return {pointer, pointer, DeletePinned, c10::Device(c10::kCPU)};
     }
     TORCH_CHECK_WITH(OutOfMemoryError, !weir_memory_limit(device), "weir: ", weir_last_error());
@@ -161,6 +162,6 @@ void InstallPinned() {
   if (ours) at::setHostAllocator(c10::kCUDA, ours, std::numeric_limits<uint8_t>::max());
 }
 
-void LeavePinnedToPyTorch() { reasons_to_defer++; }
+void LeavePinnedToPyTorch(bool leave) { left_to_pytorch = leave; }
 
 }  // namespace torch_shim

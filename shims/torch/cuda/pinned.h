@@ -7,8 +7,8 @@ namespace torch_shim {
 // Puts weir in front of PyTorch's own pinned allocator.
 void InstallPinned();
 
-// For good, all new pinned tensors come from PyTorch's own.
-void LeavePinnedToPyTorch();
+// Whether all new pinned tensors come from PyTorch's own.
+void LeavePinnedToPyTorch(bool leave);
 
 }  // namespace torch_shim
 

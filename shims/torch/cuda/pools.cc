@@ -157,16 +157,23 @@ void Pools::Begin(MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
   route.is_capture = inside_capture || !filter(stream);
   route.filter = std::move(filter);
 
-  std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   route.origin = inside_capture ? CaptureOrigin(stream) : stream;
   route.pool = &FindOrCreate(id, nullptr);
+  route.pool->uses++;
+  weir_pool *handle = route.pool->handle;
+  lock.unlock();
+
   weir_route request = WEIR_ROUTE_INIT;
   request.stream = stream;
   request.matches = Matches;
   request.token = request.user = &route;
+  const weir_status status =
+      (route.is_capture ? weir_capture_begin : weir_route_begin)(handle, &request);
+  lock.lock();
+  if (status != WEIR_OK) route.pool->uses--;
+  Check(status);
   // PyTorch does not say which use a Release ends, so a capture's hold lasts as long as the pool.
-  Check((route.is_capture ? weir_capture_begin : weir_route_begin)(route.pool->handle, &request));
-  route.pool->uses++;
   route.pool->holds += route.is_capture;
   captures_ += route.is_capture;
   routes_.splice(routes_.begin(), opened);

@@ -57,6 +57,7 @@ void SegmentSource::Supply(weir_pool_options &options) {
   options.segment_alloc = Allocate;
   options.segment_free = Free;
   options.user = this;
+  options.concurrent_source = !allocator_ || allocators_run_concurrently;
 }
 
 std::optional<int32_t> SegmentSource::Sequence(uint64_t address) {
@@ -86,6 +87,7 @@ void *SegmentSource::Take(size_t size, cudaStream_t stream) {
 }
 
 void *SegmentSource::Allocate(void *source, size_t size, void *stream) noexcept {
+  thrown = nullptr;
   if (sources_paused) return nullptr;
   auto &self = *static_cast<SegmentSource *>(source);
   try {

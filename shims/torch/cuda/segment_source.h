@@ -19,6 +19,9 @@ class SegmentSource : public std::enable_shared_from_this<SegmentSource> {
   SegmentSource(std::shared_ptr<CUDAAllocator> allocator, DeviceIndex device)
       : allocator_(std::move(allocator)), device_(device) {}
 
+  // As this release of PyTorch calls them. It must where they can wait for Python's lock.
+  static inline bool allocators_run_concurrently = false;
+
   void Supply(weir_pool_options &options);
 
   // Throws what an allocator threw during this thread's latest request, if anything.

@@ -232,8 +232,8 @@ void drv_synchronize(struct point point) {
 
 void drv_finish_device(int device, CUcontext context, bool seen) {
   for (struct timeline *line = devices[device].timelines; line; line = line->next) {
-    const bool is_part = context && drv_context_is_primary(context) && line->context &&
-                         line->context->green;
+    const bool is_part =
+        context && drv_context_is_primary(context) && line->context && line->context->green;
     if (context && line->context != context && !is_part) continue;
     const struct point end = {{line, line->queued}, line->before};
     if (seen) {

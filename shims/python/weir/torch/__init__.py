@@ -108,7 +108,8 @@ def _take_over(torch: ModuleType) -> None:
 
     shim.torch_shim_install.restype = ctypes.c_char_p
     caching = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
-    if reason := shim.torch_shim_install(ctypes.c_bool(caching)):
+    has_python_pools = hasattr(torch.cuda.MemPool, "from_py_allocator")
+    if reason := shim.torch_shim_install(ctypes.c_bool(caching), ctypes.c_bool(has_python_pools)):
         raise _refusal(reason.decode())
     _follower = follower
     _sharing.install(torch)

@@ -23,7 +23,8 @@ class Follower:
         self._torch, self._shim = torch, shim
         self._set_in_pytorch = torch._C._accelerator_setAllocatorSettings
         self._initialize_cuda = torch._C._cuda_init
-        self._expandable = False
+        # As in PyTorch, each of these stays until another value is given.
+        self._expandable, self._fraction, self._tunes_pinned = False, 1.0, False
         self._variables: list[str | None] | None = None
         shim.torch_shim_has_setting.restype = ctypes.c_bool
         self.settings = self._read_environment()
@@ -52,8 +53,13 @@ class Follower:
     def _settle_environment(self) -> None:
         """As in PyTorch, what counts is the environment at the first use of the settings."""
         if self._variables not in (None, variables()):
+            self._forget()
             self._apply(self._read_environment(again=True))
         self._variables = None
+
+    def _forget(self) -> None:
+        _neighbours.ask_for_backing(None)
+        self._expandable, self._fraction, self._tunes_pinned = False, 1.0, False
 
     def _on_cuda_init(self) -> None:
         self._settle_environment()
@@ -70,16 +76,18 @@ class Follower:
     def _apply(self, new: Settings, stacklevel: int = 3) -> None:
         self.settings = new
         if new.backing:
-            _neighbours.set_backing(new.backing)
+            _neighbours.ask_for_backing(new.backing)
             self._expandable = new.backing != "plain"
+        if new.memory_fraction is not None:
+            self._fraction = new.memory_fraction
+        self._tunes_pinned |= new._tunes_pinned
         chosen = chosen_backing()
         self._shim.torch_shim_apply_settings(
             c_string(new.text, "the settings"),
-            # As in PyTorch, it stays until another is given, and counts only before CUDA starts.
-            ctypes.c_double(-1 if new.memory_fraction is None else new.memory_fraction),
+            ctypes.c_double(self._fraction),
             ctypes.c_bool(self._expandable or chosen == "virtual"),
             ctypes.c_bool(not self._expandable and chosen in (None, "plain")),
-            ctypes.c_bool(new._tunes_pinned),
+            ctypes.c_bool(self._tunes_pinned),
         )
         if new.ignored:
             listed = "; ".join(f"{key} ({reason})" for key, reason in new.ignored.items())

@@ -8,6 +8,8 @@ import dataclasses
 import functools
 import importlib
 import os
+import struct
+import threading
 import weakref
 from pathlib import Path
 from types import ModuleType
@@ -35,10 +37,23 @@ def _is_weirs(handle: bytes | None) -> bool:
 # ---- Sending ----
 
 
+_Counter = tuple[bytes, int]  # the name of its shared memory, and its place there
+
+
+def _is_counted_down(counter: _Counter) -> bool:
+    header, form = 64, struct.Struct("q")  # as PyTorch lays the file out
+    try:
+        with open(b"/dev/shm" + counter[0], "rb") as file:
+            file.seek(header + form.size * counter[1])
+            return bool(form.unpack(file.read(form.size))[0] <= 0)
+    except FileNotFoundError:  # it goes with its last counter
+        return True
+
+
 @dataclasses.dataclass
 class _Sent:
-    counters: list[tuple[bytes, int]] = dataclasses.field(default_factory=list)
-    abandoned: int = 0
+    counters: list[_Counter] = dataclasses.field(default_factory=list)
+    released: int = 0
 
 
 class _Sender:
@@ -48,6 +63,7 @@ class _Sender:
         self._torch, self._receivers_have_weir = torch, receivers_have_weir
         self._share, self._collect = torch.UntypedStorage._share_cuda_, torch._C._cuda_ipc_collect
         self._sent: dict[bytes, _Sent] = {}
+        self._lock = threading.RLock()
         self._collect_at = 0
         self._watched: set[int] = set()
         self._callbacks = Callbacks(on_pressure=PressureCallback(lambda *_: self.collect()))
@@ -58,7 +74,8 @@ class _Sender:
             return tuple(shared)
         if len(self._sent) >= self._collect_at:
             self.collect()
-        self._sent.setdefault(handle, _Sent()).counters.append((counter_file, counter))
+        with self._lock:
+            self._sent.setdefault(handle, _Sent()).counters.append((counter_file, counter))
         if device not in self._watched:
             self._watched.add(device)
             lib().weir_callbacks_add(device_handle(device), ctypes.byref(self._callbacks))
@@ -77,15 +94,22 @@ class _Sender:
             except Error:  # the block has been freed
                 self._sent.pop(handle, None)
                 continue
-            # Nothing says whose a counter is, so they all go once no receiver is left.
-            if abandoned.value > sent.abandoned and not opens.value:
-                counters, sent.counters, sent.abandoned = sent.counters, [], abandoned.value
-                for counter in counters:
-                    self._torch.UntypedStorage._release_ipc_counter_cuda(*counter)
-                released = True
+            if not opens.value and abandoned.value > sent.released:
+                released |= self._count_down(sent, abandoned.value)
         self._collect_at = 2 * len(self._sent)
         self._collect()
         return released
+
+    def _count_down(self, sent: _Sent, abandoned: int) -> bool:
+        """Nothing says whose a counter is, so they go once only dead receivers' can be left."""
+        with self._lock:
+            sent.counters = [each for each in sent.counters if not _is_counted_down(each)]
+            if len(sent.counters) > abandoned - sent.released:
+                return False
+            counters, sent.counters, sent.released = sent.counters, [], abandoned
+            for counter in counters:
+                self._torch.UntypedStorage._release_ipc_counter_cuda(*counter)
+            return bool(counters)
 
 
 def install(torch: ModuleType) -> None:

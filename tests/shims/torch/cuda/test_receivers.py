@@ -35,7 +35,12 @@ def test_a_receiver_on_pytorchs_allocator_opens_a_stitched_tensor_and_may_be_kil
     with pytest.raises(RuntimeError, match="stale"):
         receiver("rebuild", rebuild, arguments)
 
-    receiver("hold", empty(50 * GIB))
+    twice, in_flight = empty(50 * GIB), holding([3], MIB)
+    receiver("hold", twice)
+    receiver("drop")
+    receiver("hold", twice, in_flight)
+    rebuild, arguments = reduce_tensor(in_flight)
+    del twice, in_flight
     with pytest.raises(torch.OutOfMemoryError):
         empty(50 * GIB)
     receiver.process.kill()
@@ -47,6 +52,13 @@ def test_a_receiver_on_pytorchs_allocator_opens_a_stitched_tensor_and_may_be_kil
             break
         except torch.OutOfMemoryError:
             assert time.monotonic() < deadline
+    torch.cuda.ipc_collect()
+    successor = Receiver()
+    successor("rebuild", rebuild, arguments)
+    assert successor("read") == [[3, 3]]
+    successor("drop")
+    successor.end()
+    torch.cuda.ipc_collect()
     assert torch.cuda.memory_allocated() == 0
     """
     python(START + code, WEIR_SIM="real_memory:true")

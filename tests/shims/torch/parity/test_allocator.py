@@ -51,8 +51,9 @@ def test_the_out_of_memory_error_can_be_parsed():
         empty(50 * GIB)
     assert re.match(
         r"CUDA out of memory\. Tried to allocate 50\.00 GiB\. GPU 0 has a total capacity of "
-        r"80\.00 GiB of which 7\d\.\d\d GiB is free\. .*40\.00 GiB allowed; Of the allocated memory "
-        r"\S+ [MG]iB is allocated by PyTorch, .*\S+ \w+ is reserved by PyTorch but unallocated\.",
+        r"80\.00 GiB of which 7\d\.\d\d GiB is free\. .*40\.00 GiB allowed; "
+        r"Of the allocated memory \S+ [MG]iB is allocated by PyTorch, "
+        r".*\S+ \w+ is reserved by PyTorch but unallocated\.",
         str(caught.value),
     )
     assert torch.cuda.memory_stats()["num_ooms"] == 1 and held.nbytes
@@ -98,7 +99,9 @@ def test_a_snapshot_adds_up_to_the_stats_and_has_stacks(tmp_path):
 
 def test_settings_count_when_set_after_import_and_can_be_switched_for_a_moment():
     python("""
-        import os, pytest, torch
+        import os
+        os.environ["PYTORCH_ALLOC_CONF"] = "per_process_memory_fraction:0.9"
+        import pytest, torch
         from tensors import can_be_exported, empty
         os.environ["PYTORCH_ALLOC_CONF"] = "per_process_memory_fraction:0.25"
         with pytest.raises(torch.OutOfMemoryError):
@@ -193,7 +196,7 @@ def test_pinned_memory_is_cached_counted_and_given_back(host_stat):
 
 @pytest.mark.parametrize("device", [0, 1])
 @pytest.mark.parametrize("default_stream", [False, True])
-def test_pinned_memory_is_not_reused_before_its_copy_has_run(sim, host_stat, device, default_stream):
+def test_pinned_memory_is_not_reused_before_its_copy(sim, host_stat, device, default_stream):
     stream = torch.cuda.default_stream(device) if default_stream else torch.cuda.Stream(device)
     with torch.cuda.stream(stream):
         source, target = pinned(32 * MIB).fill_(1), empty(MIB, device)

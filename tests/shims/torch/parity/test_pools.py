@@ -194,7 +194,7 @@ def test_a_raw_request_passes_its_own_stream(python_pool):
 
 
 @pytest.mark.parametrize("callback", ["before_alloc", "before_free"])
-def test_a_thread_that_holds_the_gil_allocates_while_another_is_in_a_callback(python_pool, callback):
+def test_the_gils_holder_allocates_while_another_thread_is_in_a_callback(python_pool, callback):
     inside = threading.Event()
 
     def work():
