@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/selftest/cuda/rig.h"
+#include "weir/sharing.h"
 
 /* The rule behind moves:ordered, without weir: stream order holds between two addresses of one
  * chunk, even if the second is mapped while work on the first is queued. */
@@ -105,9 +106,25 @@ static void pinned_copies(rig *r) {
   WEIR(r, weir_free(r->allocator, next));
 }
 
+/* The process opens its own handle, which takes the same way as another's. */
+static void shared_block(rig *r) {
+  void *block = rig_painted(r, r->first, 3 * BLOCK, 0x61), *opened = NULL;
+  weir_share_handle handle = WEIR_SHARE_HANDLE_INIT;
+  rig_settle(r);
+  WEIR(r, weir_share(r->allocator, block, &handle));
+  WEIR(r, weir_share_open(r->device, &handle, &opened));
+  WEIR(r, weir_free(r->allocator, block));
+  void *next = rig_painted(r, r->first, 3 * BLOCK, 0x62);
+  rig_expect(r, r->first, opened, 3 * BLOCK, 0x61, "a shared block that its owner had freed");
+  rig_settle(r);
+  WEIR(r, weir_import_close(r->device, opened));
+  WEIR(r, weir_free(r->allocator, next));
+}
+
 const rig_case cuda_checks[] = {
     {"one chunk at two addresses", two_addresses_keep_stream_order, "", NEEDS_STITCHING},
     {"graph replay", graph_replay, "", 0},
     {"pinned copies", pinned_copies, "", NEEDS_BYTES},
+    {"a shared block", shared_block, "exportable:true", NEEDS_STITCHING},
     {0},
 };

@@ -82,7 +82,7 @@ TEST_F(Selftest, PassesOnTheSimulatorAndReportsItsRulesAndCosts) {
         "no      cuMemUnmap waits for queued work\n", "no      part of a chunk can be mapped\n",
         "yes     cuInit fails in a forked child\n", "  cuMemCreate, 64 MiB\n",
         "  weir_alloc + weir_free, borrowed stream\n",
-        "skipped all: the driver of cuda:0 loads no code", "\n18 passed, 0 failed\n"}) {
+        "skipped all: the driver of cuda:0 loads no code", "\n19 passed, 0 failed\n"}) {
     EXPECT_PRED2(Holds, report, line);
   }
   sim_counters left = sim_count(SIM_ALL_DEVICES);

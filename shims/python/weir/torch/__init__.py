@@ -12,7 +12,7 @@ from weir._library import Error, UnsupportedTorchError, allocator
 from weir._stats import empty_cache
 from weir.torch import _sharing
 from weir.torch._build import CPU, load_shim
-from weir.torch._follower import Follower
+from weir.torch._follower import Follower, wants_caching
 from weir.torch._settings import Settings, SettingsWarning
 
 __all__ = ["Settings", "SettingsWarning", "install", "install_cpu", "settings"]
@@ -107,7 +107,7 @@ def _take_over(torch: ModuleType) -> None:
     follower = Follower(torch, shim)
 
     shim.torch_shim_install.restype = ctypes.c_char_p
-    caching = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
+    caching = wants_caching()
     has_python_pools = hasattr(torch.cuda.MemPool, "from_py_allocator")
     if reason := shim.torch_shim_install(ctypes.c_bool(caching), ctypes.c_bool(has_python_pools)):
         raise _refusal(reason.decode())

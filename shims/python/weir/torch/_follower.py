@@ -17,6 +17,10 @@ _NCCL_HOOKS = (
 )
 
 
+def wants_caching() -> bool:
+    return os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
+
+
 class Follower:
     def __init__(self, torch: ModuleType, shim: ctypes.CDLL) -> None:
         """Raises `Error` if the environment's settings are bad."""
@@ -66,6 +70,8 @@ class Follower:
         for name in _NCCL_HOOKS:
             if os.environ.get(name, "").lower() in ("1", "t", "true", "y", "yes"):
                 _neighbours.use_plain_backing(f"{name} is set")
+        if not wants_caching():
+            self._torch._C._cuda_cudaCachingAllocator_enable(False)
         self._initialize_cuda()
 
     def _on_settings(self, text: str) -> None:

@@ -116,6 +116,15 @@ def test_settings_count_when_set_after_import_and_can_be_switched_for_a_moment()
     """)
 
 
+def test_caching_can_be_turned_off_after_import():
+    python("""
+        import os, torch
+        os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+        tensor = torch.empty(1 << 20, device="cuda")
+        assert tensor.data_ptr() and torch.cuda.memory_reserved() == 0
+    """)
+
+
 def test_a_library_that_interposes_cuda_malloc_sees_every_segment(tmp_path):
     source = """
         #define _GNU_SOURCE
