@@ -35,6 +35,7 @@ typedef struct backing {
   size_t incoming_segments, incoming_bytes;
   struct source_segment *outgoing;
   in_flight_t handing_back;
+  size_t hand_backs; /* that have ended */
 } backing_t;
 
 static inline bool backing_is_mine(const backing_t *backing) {

@@ -302,21 +302,23 @@ static void note_loss(backing_t *backing, const char *feature, const char *cause
 }
 
 static void note_lost_flags(backing_t *backing) {
-  unsigned lost = backing->broken_chunk_flags;
+  unsigned lost = backing->broken_chunk_flags & backing->settings.chunk_flags;
   if (lost & WEIR_CHUNK_RDMA) note_loss(backing, "RDMA-capable memory", "the driver refuses it");
   if (lost & WEIR_CHUNK_EXPORTABLE)
     note_loss(backing, "exportable memory", "the driver refuses it");
 }
 
-/* Virtual memory that has never worked gets a second try, and then one without each flag in turn.
- * False if none is left. */
-static bool try_otherwise(backing_t *backing, unsigned flags) {
+/* Virtual memory that has never worked gets a second try, and then one without each flag in turn,
+ * and without both. False if none is left. */
+static bool try_otherwise(backing_t *backing) {
   if (backing->virtual_state == VIRTUAL_UNTRIED) {
     backing->virtual_state = VIRTUAL_DOUBTED;
     return true;
   }
-  backing->broken_chunk_flags |= flags & WEIR_CHUNK_RDMA ? WEIR_CHUNK_RDMA : flags;
-  return flags != 0;
+  const unsigned all = WEIR_CHUNK_RDMA | WEIR_CHUNK_EXPORTABLE;
+  if (!backing->settings.chunk_flags || backing->broken_chunk_flags == all) return false;
+  backing->broken_chunk_flags++; /* counting runs through every set of the two bits */
+  return true;
 }
 
 weir_status grow(backing_t *backing, growth_t *growth) {
@@ -347,7 +349,7 @@ weir_status grow(backing_t *backing, growth_t *growth) {
   if (status != WEIR_ERROR_DRIVER && status != WEIR_ERROR_UNSUPPORTED) return status;
   /* What has worked may only have had a bad moment. */
   bool is_suspect = !has_worked && !growth->lacks_addresses;
-  if (is_suspect && try_otherwise(backing, flags)) return WEIR_OK;
+  if (is_suspect && try_otherwise(backing)) return WEIR_OK;
   if (!may_fall_back) return status;
   if (is_suspect) {
     backing->virtual_state = VIRTUAL_BROKEN;

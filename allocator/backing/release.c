@@ -64,7 +64,7 @@ static weir_status release_next(backing_t *backing, heap_t *heap) {
   return WEIR_OK;
 }
 
-void release_as_if_by_free(backing_t *backing) {
+void release_owe_device_wait(backing_t *backing) {
   const cache_t *cache = backing->cache;
   backing->owes_device_wait = cache->settings.handoff == WEIR_HANDOFF_ALL && cache->streams.ordered;
 }

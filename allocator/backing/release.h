@@ -8,7 +8,7 @@
 /* A driver's own free waits for the whole device, and programs that need handoff:all rely on that,
  * for streams that weir has never seen. This makes the holder of the mutex wait likewise before its
  * next unmap, and clear `owes_device_wait`. */
-void release_as_if_by_free(backing_t *backing);
+void release_owe_device_wait(backing_t *backing);
 
 /* Drops the mappings, and the pool's aliases, that are no longer wanted, and gives back chunks that
  * waited for that. What the driver refuses stays queued for the next sweep. */

@@ -1,5 +1,11 @@
 #include "allocator/backing/source.h"
 
+#include <time.h>
+
+enum { PATIENCE_MS = 10000 };
+
+static _Thread_local unsigned hand_backs_on_thread;
+
 /* ---- With the lock let go ---- */
 
 /* Says whether it took the mutex. It is refused to a source that has led to another's call. */
@@ -64,11 +70,24 @@ void sources_hand_back(backing_t *backing) {
   in_flight_enter(&backing->handing_back);
   lock_release(&backing->driver->lock);
   saved_error_t error = error_save(WEIR_OK);
+  hand_backs_on_thread++;
   for (source_segment_t *segment; (segment = segments); free(segment)) {
     segments = segment->next;
     hand_back(backing, segment);
   }
+  hand_backs_on_thread--;
   error_restore(&error);
   lock_acquire(&backing->driver->lock);
   in_flight_leave(&backing->handing_back);
+  backing->hand_backs++;
+}
+
+bool sources_await_others(backing_t *backing) {
+  for (int waited_ms = 0; backing->handing_back.count; waited_ms++) {
+    if (hand_backs_on_thread || waited_ms == PATIENCE_MS) return false;
+    lock_release(&backing->driver->lock);
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    lock_acquire(&backing->driver->lock);
+  }
+  return true;
 }

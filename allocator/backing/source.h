@@ -35,4 +35,8 @@ static inline bool sources_are_owed(const backing_t *backing) {
 /* Frees what is owed. Only the lock is held, and it is let go meanwhile. */
 void sources_hand_back(backing_t *backing);
 
+/* Likewise waits while other threads are doing that. False if it has lost patience, as it must if
+ * their segment_free is waiting for this thread. */
+bool sources_await_others(backing_t *backing);
+
 #endif

@@ -39,12 +39,13 @@ static void complete(block_t *block, free_list_t *list, uint64_t epoch) {
 }
 
 /* An event at the free brings a block back soonest, but costs more than all the rest of the free.
- * An attached stream can be given one later, so small blocks share one, for an eighth of a chunk.
- */
+ * An attached stream can be given one later, so small blocks share one. Not so the null stream,
+ * which may be that of the caller's own context. */
 static void cover_with_event(stream_t *stream, size_t bytes) {
+  const size_t bytes_per_event = 2 * MIB / 8; /* an eighth of a small chunk */
   stream->bytes_without_event += bytes;
-  bool can_wait = stream->mode == STREAM_ATTACHED && stream->bytes_without_event < MIB / 4;
-  if (!can_wait) stream_record_event(stream);
+  bool can_wait = stream->mode == STREAM_ATTACHED && stream->handle;
+  if (!can_wait || stream->bytes_without_event >= bytes_per_event) stream_record_event(stream);
 }
 
 void pending_add(block_t *block) {

@@ -14,7 +14,7 @@ void pool_init(weir_pool *pool, cache_t *cache, uint64_t id) {
     arena->pool = pool;
     arena->pool_stats = pool_is_private(pool) ? &pool->stats : NULL;
     arena->unsplit = pool->options.unsplit;
-    arena->keeps_chunks = pool->options.fixed || pool->options.keeps_memory;
+    arena->keeps_chunks = pool->options.fixed || pool_keeps_memory(pool);
   }
 }
 
@@ -23,7 +23,6 @@ weir_pool *pool_create(cache_t *cache, const weir_pool_options *options) {
   if (!pool) return NULL;
   pool->options = *options;
   if (options->unsplit || options->segment_alloc) pool->options.backing = WEIR_BACKING_PLAIN;
-  if (options->segment_alloc) pool->options.keeps_memory = true;
   snprintf(pool->name, sizeof pool->name, "%s", options->name ? options->name : "");
   pool->options.name = pool->name;
   pool_init(pool, cache, atomic_fetch_add(cache->last_pool_id, 1) + 1);

@@ -17,9 +17,9 @@ static inline bool pool_is_frozen(const weir_pool *pool) {
   return graphs_may_replay(&pool->graphs);
 }
 
-/* Whether its owner alone says when its idle memory goes. */
+/* Whether its idle memory is out of reach of other pools' requests, and of a device's trim. */
 static inline bool pool_keeps_memory(const weir_pool *pool) {
-  return pool->options.keeps_memory && !pool->ownerless;
+  return (pool->options.keeps_memory || pool->options.segment_alloc) && !pool->ownerless;
 }
 
 static inline bool pool_has_addresses(const weir_pool *pool) {

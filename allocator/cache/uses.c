@@ -16,7 +16,7 @@ block_extra_t *block_extra_create(cache_t *cache, tag_t *label) {
   return extra;
 }
 
-static void keep_if_unused(cache_t *cache, share_t *share) {
+static void recycle_if_unused(cache_t *cache, share_t *share) {
   if (share->importers.refs || share->importers.opens) return;
   share->next_spare = cache->spare_shares;
   cache->spare_shares = share;
@@ -26,7 +26,7 @@ void block_extra_destroy(cache_t *cache, block_extra_t *extra) {
   if (!extra) return;
   while (extra->uses.count) extra->uses.items[--extra->uses.count]->refs--;
   if (extra->label) tag_release(extra->label);
-  if (extra->share) keep_if_unused(cache, extra->share);
+  if (extra->share) recycle_if_unused(cache, extra->share);
   extra->share = NULL;
   extra->next_spare = cache->spare_extras;
   cache->spare_extras = extra;
@@ -102,12 +102,12 @@ weir_status block_add_share(block_t *block, const unsigned char token[SHARE_TOKE
   memcpy(share->token, token, sizeof share->token);
   weir_status status = add_use(block, &share->importers);
   if (!status) block->extra->share = share;
-  keep_if_unused(cache, share);
+  recycle_if_unused(cache, share);
   return status;
 }
 
 void share_close(cache_t *cache, share_t *share) {
   assert(share->importers.opens && lock_is_mine(&cache->driver->lock));
   share->importers.opens--;
-  keep_if_unused(cache, share);
+  recycle_if_unused(cache, share);
 }

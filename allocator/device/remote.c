@@ -5,7 +5,8 @@
 
 weir_status remote_stream_home(weir_device *device, void *handle, weir_device **out) {
   const backend_t *own = device->driver.backend;
-  *out = own->table.stream_describe ? device : NULL;
+  *out = own->table.stream_describe && handle != WEIR_NO_STREAM ? device : NULL;
+  if (handle == WEIR_NO_STREAM) return WEIR_OK;
   if (own->traits.driver_type == own->type) return WEIR_OK;
   weir_device *first = NULL;
   TRY(device_get(device->info.allocator, own->traits.driver_type, 0, &first));

@@ -27,6 +27,7 @@ typedef struct attempt {
   bool has_traded;
   bool device_is_full;
   int driver_refusals;
+  size_t hand_backs; /* the device's, when it began */
   growth_t growth;
   uint64_t latest_epoch; /* that the host will wait for */
 } attempt_t;
@@ -148,6 +149,7 @@ static weir_status begin_attempt(miss_t *miss) {
   miss->attempt.growth.keeps_surplus =
       driver_slow_reasons(&miss->device->driver) & SLOW_UNORDERED &&
       remote_capture_may_be_open(miss->device->info.allocator);
+  miss->attempt.hand_backs = miss->backing->hand_backs;
   if (!ledger_reserved(&miss->cache->heap.stats)) budget_measure(miss->backing);
   captures_refresh(&miss->cache->streams);
   release_ownerless_pools(miss->backing);
@@ -201,7 +203,7 @@ static bool take_new_memory(miss_t *miss) {
     attempt->device_is_full = miss->request->exhaustive = true;
     COUNT(miss->arena, alloc_retries, 1);
     budget_measure(miss->backing);
-    release_as_if_by_free(miss->backing);
+    release_owe_device_wait(miss->backing);
     return true;
   }
   if (!attempt->growth.shortfall && attempt->driver_refusals++ == 0) return answer_refusal(miss);
@@ -228,7 +230,9 @@ static const weir_pool *only_pool_that_helps(const miss_t *miss) {
 }
 
 static bool release(miss_t *miss, arena_t *arena) {
-  if (pool_keeps_memory(arena->pool) && arena->pool != only_pool_that_helps(miss)) return false;
+  const weir_pool *pool = arena->pool;
+  bool may_release_own = !pool->options.keeps_memory || only_pool_that_helps(miss);
+  if (pool_keeps_memory(pool) && (pool != miss->arena->pool || !may_release_own)) return false;
   return release_finished(miss->backing, arena, miss->attempt.growth.shortfall) != 0;
 }
 
@@ -266,6 +270,14 @@ static bool wait_for_work(miss_t *miss) {
 }
 
 static bool release_own_chunks(miss_t *miss) { return release(miss, miss->arena); }
+
+/* Segments that another thread is handing back are off the books, but not yet free. */
+static bool wait_for_segments(miss_t *miss) {
+  backing_t *backing = miss->backing;
+  if (!backing->handing_back.count && backing->hand_backs == miss->attempt.hand_backs) return false;
+  end_attempt(miss);
+  return sources_await_others(backing);
+}
 
 /* ---- 11: the caller's own memory ---- */
 
@@ -309,6 +321,7 @@ weir_status miss_serve(weir_device *device, request_t *request, block_t **out) {
       if (wait_for_work(&miss)) continue;
       if (release_own_chunks(&miss)) continue;
     }
+    if (wait_for_segments(&miss)) continue;
     if (ask_callbacks(&miss)) continue;
     miss.status = oom_fail(miss.backing, request);
   }

@@ -27,7 +27,7 @@ static weir_status release_excess(backing_t *backing, const weir_pool *only, siz
 static weir_status trim_locked(backing_t *backing, const weir_pool *only, size_t keep) {
   cache_t *cache = backing->cache;
   uint64_t began = cache->streams.epoch;
-  release_as_if_by_free(backing);
+  release_owe_device_wait(backing);
   for (bool is_first_wait = true;; is_first_wait = false) {
     captures_refresh(&cache->streams); /* a wait may have seen a graph's last replay out */
     if (capture_is_open(&cache->streams)) return WEIR_OK;

@@ -46,7 +46,7 @@ static weir_status carry_out(weir_allocator *allocator, importer_t *importer,
   if (question->kind == ASK_OPEN) return begin_loan(allocator, importer, &question->name, reply);
   REQUIRE(question->loan < importer->loans.count);
   loan_t *loan = &importer->loans.items[question->loan];
-  REQUIRE(loan->device && question->kind <= ASK_CLOSE);
+  REQUIRE(loan->device && question->kind <= TELL_CLOSE);
   if (question->kind == ASK_CHUNK) {
     return loan_export_chunk(*loan, question->offset, &reply->chunk_size, file);
   }
@@ -61,6 +61,7 @@ static bool answer(weir_allocator *allocator, importer_t *importer) {
   reply_t reply = {0};
   int file = -1;
   reply.status = carry_out(allocator, importer, &question, &reply, &file);
+  if (question.kind == TELL_CLOSE) return true;
   if (reply.status) snprintf(reply.message, sizeof reply.message, "%s", weir_last_error());
   int error = os_channel_send(importer->channel, &reply, sizeof reply, file, false);
   if (file >= 0) close(file);

@@ -17,7 +17,7 @@ typedef struct link {
   uint64_t exporter;
   int channel;
   ARRAY_OF(uint64_t) loans; /* the numbers of those that it has not ended */
-  size_t unread_replies;    /* to closes */
+  bool owes_reply;          /* to a close */
 } link_t;
 
 /* ---- Links ---- */
@@ -54,19 +54,19 @@ static void unlink_if_idle(weir_allocator *allocator, link_t *link) {
   free(link);
 }
 
-/* Gives an errno, which is ETIMEDOUT if a reply is slower than that. A negative time has no end. */
-static int skip_unread_replies(link_t *link, int timeout_ms) {
-  for (reply_t reply; link->unread_replies; link->unread_replies--) {
-    struct pollfd channel = {link->channel, POLLIN, 0};
-    if (timeout_ms >= 0 && poll(&channel, 1, timeout_ms) <= 0) return ETIMEDOUT;
-    int error = os_channel_receive(link->channel, &reply, sizeof reply, NULL);
-    if (error) return error;
-  }
-  return 0;
+/* Gives an errno, which is ETIMEDOUT if the reply is slower than that. A negative time has no end.
+ */
+static int skip_owed_reply(link_t *link, int timeout_ms) {
+  if (!link->owes_reply) return 0;
+  struct pollfd channel = {link->channel, POLLIN, 0};
+  if (timeout_ms >= 0 && poll(&channel, 1, timeout_ms) <= 0) return ETIMEDOUT;
+  link->owes_reply = false;
+  reply_t reply;
+  return os_channel_receive(link->channel, &reply, sizeof reply, NULL);
 }
 
 static weir_status ask(link_t *link, question_t question, reply_t *reply, int *file) {
-  int error = skip_unread_replies(link, -1);
+  int error = skip_owed_reply(link, -1);
   if (!error) error = os_channel_send(link->channel, &question, sizeof question, -1, true);
   if (!error) error = os_channel_receive(link->channel, reply, sizeof *reply, file);
   if (error) return channel_failure(error);
@@ -78,10 +78,12 @@ static weir_status ask(link_t *link, question_t question, reply_t *reply, int *f
 
 /* An exporter that cannot be told has ended, and needs no telling. */
 static void end_loan(link_t *link, uint64_t loan) {
-  const question_t question = {.kind = ASK_CLOSE, .loan = loan};
-  bool is_prompt = skip_unread_replies(link, 0) == 0;
-  link->unread_replies += !os_channel_send(link->channel, &question, sizeof question, -1, true);
-  if (is_prompt) (void)skip_unread_replies(link, CLOSE_PATIENCE_MS);
+  bool is_prompt = skip_owed_reply(link, 0) == 0;
+  const question_t question = {.kind = is_prompt ? ASK_CLOSE : TELL_CLOSE, .loan = loan};
+  if (!os_channel_send(link->channel, &question, sizeof question, -1, true) && is_prompt) {
+    link->owes_reply = true;
+    (void)skip_owed_reply(link, CLOSE_PATIENCE_MS);
+  }
   size_t i = link->loans.count - 1;
   while (link->loans.items[i] != loan) i--;
   link->loans.items[i] = link->loans.items[--link->loans.count];

@@ -39,7 +39,7 @@ typedef struct question {
   uint64_t offset;   /* ASK_CHUNK: for the one that holds this byte of the block */
 } question_t;
 
-enum { ASK_OPEN, ASK_CHUNK, ASK_CLOSE };
+enum { ASK_OPEN, ASK_CHUNK, ASK_CLOSE, TELL_CLOSE /* which alone gets no reply */ };
 
 /* That to ASK_CHUNK carries the chunk's file descriptor. */
 typedef struct reply {

@@ -20,17 +20,18 @@ typedef struct weir_pool_options {
   bool fixed;           /* no chunk gets a second address, so registered memory suffices */
   bool unsplit;         /* plain backing, and each block is a whole segment */
   /* Optional, and plain backing if set: where segments come from. Null means out of memory, unless
-   * `segment_alloc` has called weir_fail with another status. Both run on any thread that calls
-   * weir, one at a time for each device, and hold up no other request. They may call weir, except
-   * to allocate from this pool or to begin a capture. The pool `keeps_memory`, and the driver's
-   * count of free memory does not limit it. */
+   * `segment_alloc` has called weir_fail with another status. The driver's count of free memory
+   * does not limit such a pool, and neither a device's trim nor another pool's request takes its
+   * segments. Both run on any thread that calls weir, one call at a time for each device, while
+   * other pools go on growing. They may call weir, except to allocate from this pool or to begin a
+   * capture; if that leads to another pool's two, those run inside the first call. */
   void *(*segment_alloc)(void *user, size_t size, void *stream);
   void (*segment_free)(void *user, void *pointer, size_t size);
   void *user;
   /* Only weir_pool_trim, weir_pool_destroy and the pool's own `limit` take its idle memory. */
   bool keeps_memory;
-  bool
-      concurrent_source; /* `segment_alloc` and `segment_free` may run on several threads at once */
+  /* `segment_alloc` and `segment_free` may run on several threads at once. */
+  bool concurrent_source;
 } weir_pool_options;
 
 #define WEIR_POOL_OPTIONS_INIT                                                                    \

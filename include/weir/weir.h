@@ -150,7 +150,8 @@ size_t weir_largest_free_block(weir_device *device);
  * does.
  */
 
-/* For allocating host memory that no stream is to use until weir_record_stream says so. */
+/* For allocating host memory that no stream is to use until weir_record_stream says so. Recording
+ * it does nothing. */
 #define WEIR_NO_STREAM ((void *)-1)
 
 /* Gives a block that work queued on `stream` from now on may use. Zero bytes gives null and

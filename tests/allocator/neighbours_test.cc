@@ -40,6 +40,17 @@ TEST_F(Neighbours, OneFailureOfTheFirstMappingCostsNothing) {
   }
 }
 
+TEST_F(Neighbours, ADriverThatRefusesOnlyDescriptorsKeepsRdma) {
+  // Both flags are tried twice, and then descriptors alone.
+  sim_set_hook(
+      [](const char *entry, void *) {
+        if (entry == std::string("cuMemCreate") && sim_failures() < 3) sim_fail(entry, 1, 801);
+      },
+      nullptr);
+  const Block block = Alloc(30 * kMiB);
+  EXPECT_TRUE(Has(kRdma, block) && !Has(kHandleTypes, block));
+}
+
 TEST_F(Neighbours, AGrantThatNeedsAnIdleDeviceIsTriedAgainAfterAWait) {
   Start("grant_needs_idle:true");
   for (int round = 1; round <= 2; round++) {
@@ -175,7 +186,8 @@ TEST_F(Neighbours, PinnedMemoryForNoStreamNeedsNoEventUntilOneIsRecorded) {
   weir_device *pinned = Device(WEIR_PINNED);
   sim_busy(0, nullptr);
   const Block first = Alloc(4 * kMiB, WEIR_NO_STREAM, pinned);
-  Free(first);
+  Disclaim(first);
+  OK(weir_free_on_stream(pinned, first, WEIR_NO_STREAM));
   const Block second = Alloc(4 * kMiB, WEIR_NO_STREAM, pinned);
   EXPECT_TRUE(second.Overlaps(first) && !sim_calls("cuEventRecord"));
   Free(Share(second, Attached()));

@@ -246,10 +246,12 @@ TEST_F(Share, ACloseDoesNotWaitForAnExporterThatIsStopped) {
   });
   const auto handle = line.Receive<weir_share_handle>();
   const auto exporter = line.Receive<pid_t>();
-  const std::vector<char *> blocks = {Open(handle), Open(handle), Open(handle)};
+  std::vector<char *> blocks(200);  // more than there is room for replies to
+  for (char *&block : blocks) block = Open(handle);
+  Open(handle);
   kill(exporter, SIGSTOP);
   waitpid(exporter, nullptr, WUNTRACED);
-  for (char *block : {blocks[0], blocks[1]}) OK(weir_import_close(gpu, block));
+  for (char *block : blocks) OK(weir_import_close(gpu, block));
   kill(exporter, SIGCONT);
   OK(weir_import_close(gpu, Open(handle)));
   line.Pass();

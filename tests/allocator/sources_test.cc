@@ -74,6 +74,26 @@ TEST_F(Sources, ItsOwnLimitTakesSegmentsBackBeforeNewOnesAreAskedFor) {
   EXPECT_EQ(held, 80 * kMiB);
 }
 
+TEST_F(Sources, OneThatIsUsedUpGetsItsOwnIdleSegmentsBack) {
+  weir_pool *pool = SourcePool();
+  before_alloc = [&] { return held == 0; };
+  Cache(pool, 40 * kMiB);
+  Take(pool, 50 * kMiB);
+}
+
+TEST_F(Sources, ARequestOnAFullDeviceWaitsForASegmentThatIsGoingBack) {
+  weir_pool *pool = SourcePool();
+  Cache(pool, 600 * kMiB);
+  sim_hold_memory(0, 600 * kMiB);
+  Pause freeing;
+  before_free = [&] { freeing.Stay(), sim_hold_memory(0, 0); };
+  std::thread thread([&] { OK(weir_pool_trim(pool, 0)); });
+  freeing.AwaitThread();
+  const Rival request([&] { OK(Ask(600 * kMiB)); });
+  freeing.End();
+  thread.join();
+}
+
 TEST_F(Sources, WhatIsNotOnTheDeviceLeavesRoomThere) {
   weir_pool *pool = SourcePool();
   Take(pool, 5 * kGiB);

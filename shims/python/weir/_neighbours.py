@@ -41,8 +41,8 @@ def ask_for_backing(backing: str | None) -> None:
 
 
 def use_plain_backing(cause: str) -> None:
-    """Unless the user or the program has chosen."""
-    if _Backing.asked or _Backing.is_forced_plain or chosen_backing():
+    """Unless $WEIR_CONF has chosen."""
+    if _Backing.asked == "plain" or _Backing.is_forced_plain or chosen_backing():
         return
     _Backing.is_forced_plain = True
     configure("backing:plain")

@@ -4,6 +4,7 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <dlfcn.h>
 
+#include <deque>
 #include <exception>
 #include <mutex>
 #include <string_view>
@@ -23,6 +24,8 @@ struct Supplied {
   std::mutex mutex;
   std::unordered_map<void *, Segment> segments;
   int32_t count = 0;
+  // What weir is given. A request that was routed to a pool may outlast both pool and source.
+  std::deque<std::weak_ptr<SegmentSource>> sources;
 };
 
 Supplied &SuppliedSegments() {
@@ -56,7 +59,9 @@ SegmentSource::Pause::~Pause() { sources_paused = false; }
 void SegmentSource::Supply(weir_pool_options &options) {
   options.segment_alloc = Allocate;
   options.segment_free = Free;
-  options.user = this;
+  Supplied &supplied = SuppliedSegments();
+  std::lock_guard lock(supplied.mutex);
+  options.user = &supplied.sources.emplace_back(weak_from_this());
   options.concurrent_source = !allocator_ || allocators_run_concurrently;
 }
 
@@ -88,14 +93,14 @@ void *SegmentSource::Take(size_t size, cudaStream_t stream) {
 
 void *SegmentSource::Allocate(void *source, size_t size, void *stream) noexcept {
   thrown = nullptr;
-  if (sources_paused) return nullptr;
-  auto &self = *static_cast<SegmentSource *>(source);
+  const auto self = static_cast<std::weak_ptr<SegmentSource> *>(source)->lock();
+  if (sources_paused || !self) return nullptr;
   try {
-    void *pointer = self.Take(size, static_cast<cudaStream_t>(stream));
+    void *pointer = self->Take(size, static_cast<cudaStream_t>(stream));
     if (!pointer) return nullptr;
     Supplied &supplied = SuppliedSegments();
     std::lock_guard lock(supplied.mutex);
-    supplied.segments[pointer] = {supplied.count++, self.shared_from_this()};
+    supplied.segments[pointer] = {supplied.count++, self};
     return pointer;
   } catch (...) {
     thrown = std::current_exception();
@@ -106,7 +111,7 @@ void *SegmentSource::Allocate(void *source, size_t size, void *stream) noexcept 
 
 void SegmentSource::Free(void *source, void *pointer, size_t /*size*/) noexcept {
   try {
-    const auto self = static_cast<SegmentSource *>(source)->shared_from_this();
+    const auto self = static_cast<std::weak_ptr<SegmentSource> *>(source)->lock();
     Supplied &supplied = SuppliedSegments();
     {
       std::lock_guard lock(supplied.mutex);

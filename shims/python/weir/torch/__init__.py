@@ -113,5 +113,7 @@ def _take_over(torch: ModuleType) -> None:
         raise _refusal(reason.decode())
     _follower = follower
     _sharing.install(torch)
-    follower.start()
-    _neighbours.prepare()
+    try:
+        follower.start()
+    finally:  # its warning may have been made an error
+        _neighbours.prepare()
