@@ -74,7 +74,8 @@ weir_status exported_name(weir_allocator *allocator, void *pointer, block_name_t
   TRY(lookup_enter(allocator, pointer, false, &device, &block));
   weir_status status = check_exportable(device, block, false);
   if (!status && !block_share(block)) status = block_add_share(block, name->token);
-  if (!status) memcpy(name->token, block_share(block)->token, sizeof name->token);
+  const share_t *share = block_share(block);
+  if (share) memcpy(name->token, share->token, sizeof name->token);
   name->address = block->address;
   *size = block->requested;
   return device_leave(device, status);

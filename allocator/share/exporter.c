@@ -91,13 +91,11 @@ static bool attend_to(weir_allocator *allocator, importer_t *importer) {
   return importer->process >= 0 && has_loans(importer);
 }
 
-static void forget(exporter_t *exporter, size_t index) {
-  importer_t *importer = &exporter->importers.items[index];
+static void end_importer(importer_t *importer) {
   for (size_t i = 0; i < importer->loans.count; i++) loan_end(&importer->loans.items[i], true);
   free(importer->loans.items);
   os_channel_close(importer->channel);
   if (importer->process >= 0) close(importer->process);
-  *importer = exporter->importers.items[--exporter->importers.count];
 }
 
 /* ---- The thread ---- */
@@ -131,8 +129,10 @@ static void *serve(void *argument) {
     if (poll(polled, FIRST_IMPORTER + count, listens ? -1 : RETRY_MS) < 0) poll(NULL, 0, RETRY_MS);
     if (polled[STOP].revents) return NULL;
     for (size_t i = count; i--;) {
-      if (!polled[FIRST_IMPORTER + i].revents) continue;
-      if (!attend_to(exporter->allocator, &exporter->importers.items[i])) forget(exporter, i);
+      importer_t *importer = &exporter->importers.items[i];
+      if (!polled[FIRST_IMPORTER + i].revents || attend_to(exporter->allocator, importer)) continue;
+      end_importer(importer);
+      *importer = exporter->importers.items[--exporter->importers.count];
     }
     listens = !polled[LISTENER].revents || admit(exporter);
   }
@@ -141,7 +141,8 @@ static void *serve(void *argument) {
 /* ---- Its life ---- */
 
 static void free_exporter(exporter_t *exporter) {
-  while (exporter->importers.count) forget(exporter, 0);
+  for (size_t i = 0; i < exporter->importers.count; i++)
+    end_importer(&exporter->importers.items[i]);
   os_channel_close(exporter->listener);
   for (int i = 0; i < 2; i++) os_channel_close(exporter->stop[i]);
   free(exporter->importers.items);

@@ -158,7 +158,8 @@ class PinnedAllocator final : public Interface {
 // Never destroyed: tensors may be freed at any point of the process's exit.
 void InstallPinned() {
   at::HostAllocator *own = at::getHostAllocator(c10::kCUDA);
-  auto *ours = own ? new (std::nothrow) PinnedAllocator<at::HostAllocator>(own) : nullptr;
+  static auto *const ours =
+      own ? new (std::nothrow) PinnedAllocator<at::HostAllocator>(own) : nullptr;
   if (ours) at::setHostAllocator(c10::kCUDA, ours, std::numeric_limits<uint8_t>::max());
 }
 
