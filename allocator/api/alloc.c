@@ -30,6 +30,9 @@ static weir_status check_order(const order_t *order) {
     return FAIL(WEIR_ERROR_BAD_ALIGNMENT, "alignment %zu is not a power of two up to 1 GiB",
                 alignment);
   }
+  if (order->stream == WEIR_NO_STREAM && !order->device->info.host_memory) {
+    return FAIL(WEIR_ERROR_ARGUMENT, "a block of %s needs a stream", order->device->info.label);
+  }
   if (order->size > (size_t)INT64_MAX - 2 * LARGEST_ALIGNMENT) {
     return FAIL(WEIR_ERROR_SIZE_OVERFLOW, "a block of %zu bytes overflows; is it negative?",
                 order->size);
@@ -41,7 +44,10 @@ static weir_status choose_pool(order_t *order, const stream_ref_t *ref) {
   cache_t *cache = &order->device->cache;
   if (!order->pool) order->pool = routes_find_pool(&cache->streams, order->stream, ref);
   if (ref->capturing) TRY(pool_for_capture(cache, ref, &order->pool));
-  if (!order->pool) order->pool = &cache->default_pool;
+  if (!order->pool && !(order->pool = pool_usual(cache))) {
+    const weir_pool_options plain = {.name = "plain", .backing = WEIR_BACKING_PLAIN};
+    if (!(order->pool = cache->plain_pool = pool_create(cache, &plain))) return no_host_memory();
+  }
   if (order->pool->options.unsplit && order->alignment > UNIT) {
     return FAIL(WEIR_ERROR_BAD_ALIGNMENT, "an unsplit pool has only its segments' alignment");
   }
@@ -99,7 +105,7 @@ static weir_status hand_over(const order_t *order, void **out) {
   weir_device *device = order->device;
   lookup_set_hint(device, *out);
   weir_status status = WEIR_OK;
-  if (driver_slow_reasons(&device->driver) & SLOW_UNORDERED) {
+  if (driver_slow_reasons(&device->driver) & SLOW_UNORDERED && order->stream != WEIR_NO_STREAM) {
     status = weir_record_stream(device, *out, order->stream);
   }
   if (!status && order->guarded)
@@ -190,16 +196,17 @@ static NOINLINE void *take_nearly_warm(weir_device *device, weir_pool *pool, siz
                                        void *handle) {
   cache_t *cache = &device->cache;
   stream_t *owner = stream_attached(&cache->streams, handle);
-  if (!owner || driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
+  unsigned harmless = SLOW_POOL_CHOICE | (handle == WEIR_NO_STREAM ? SLOW_UNORDERED : 0);
+  if (!owner || driver_slow_reasons(&device->driver) & ~harmless) return NULL;
   if (!pool && cache->streams.routes) {
     owner->refs++; /* a predicate runs with the lock let go, and anything may change */
     pool = routes_find_pool(&cache->streams, handle, &(stream_ref_t){.stream = owner});
     owner->refs--;
     if (owner->mode != STREAM_ATTACHED) return NULL;
-    if (driver_slow_reasons(&device->driver) & ~SLOW_ROUTES) return NULL;
+    if (driver_slow_reasons(&device->driver) & ~harmless) return NULL;
   }
-  if (!pool) pool = &cache->default_pool;
-  if (pool->options.unsplit) return NULL;
+  if (!pool) pool = pool_usual(cache);
+  if (!pool || pool->options.unsplit) return NULL;
   stream_lists_t *lists = stream_lists_find(owner, pool);
   void *taken = take_from(&cache->heap, lists, size, pool->arenas->pool_stats);
   return taken ? taken : take_from_sibling(&cache->heap, lists, size);

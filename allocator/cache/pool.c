@@ -14,7 +14,7 @@ void pool_init(weir_pool *pool, cache_t *cache, uint64_t id) {
     arena->pool = pool;
     arena->pool_stats = pool_is_private(pool) ? &pool->stats : NULL;
     arena->unsplit = pool->options.unsplit;
-    arena->keeps_chunks = pool->options.fixed || pool->options.segment_alloc;
+    arena->keeps_chunks = pool->options.fixed || pool_keeps_memory(pool);
   }
 }
 

@@ -58,7 +58,7 @@ typedef struct chunk {
   uint64_t handle;  /* for a plain segment, the driver's pointer */
   arena_t *arena;
   segment_t *segment;
-  bool plain;
+  bool plain, exportable;
   size_t alias_mappings;
   struct chunk *next_releasing;
 
@@ -112,6 +112,11 @@ WARM size_class_t class_of(const heap_t *heap, size_t bytes) {
 }
 
 static inline size_kind_t arena_kind(const arena_t *arena) { return arena->shared.kind; }
+
+/* Plain segments are not: giving one back makes the host wait. */
+static inline bool arena_trades_chunks(const arena_t *arena) {
+  return !arena->keeps_chunks && arena->address_space;
+}
 
 /* The lists, one for each arena of a pool, start zeroed. */
 static inline void free_lists_init(free_list_t *const lists[CLASS_COUNT], arena_t *arenas,

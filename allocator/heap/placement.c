@@ -65,22 +65,41 @@ static size_t chunk_size(const request_t *request, budget_t budget, size_t neede
   return size > budget.room ? MIN(size, needed) : size;
 }
 
-/* Addresses are nearly free, and with four times the capacity a long block finds a run of them
- * however the others lie. Private pools may be many, so theirs start small and grow as fast. */
+/* With four times the capacity, a long block finds a run of addresses however the others lie, and
+ * streams can keep apart. Private pools may be many, so theirs start small and grow as fast. */
 size_t placement_reservation_size(const request_t *request) {
   const arena_t *arena = request->arena;
   const geometry_t *geometry = &arena->heap->geometry;
   size_t size = MIN(geometry->capacity, LONGEST_RANGE) * (arena->size_class == CLASS_LARGE ? 4 : 1);
-  if (arena->pool_stats) size = MIN(size, MAX(GIB, 4 * arena->address_space));
+  if (arena->pool_stats || arena->size_class == CLASS_SMALL) {
+    size = MIN(size, MAX(GIB, 4 * arena->address_space));
+  }
   /* These addresses count against the process's own limit, which it may lower at any time. */
   if (geometry->demand_paged) size = MAX(GIB, arena->address_space);
   return round_up(MIN(MAX(size, 2 * request->padded_size), LONGEST_RANGE), geometry->granularity);
 }
 
-size_t placement_segment_size(const request_t *request, budget_t budget) {
+/* Where there could be chunks, plain segments stand in for PyTorch's, and have the same sizes while
+ * there is room. */
+static size_t segment_step(const request_t *request, budget_t budget) {
+  const geometry_t *geometry = &request->arena->heap->geometry;
+  if (!geometry->granularity || geometry->demand_paged) {
+    return growth_step(request->arena, budget, SEGMENT_UNIT);
+  }
+  const size_t page = LARGEST_MEDIUM_BLOCK;
+  if (kind_of(request->size) == KIND_SMALL || request->size >= page / 2 || request->exhaustive) {
+    return SEGMENT_UNIT;
+  }
+  return round_down(MIN(page, budget.room / ROOM_PER_MEDIUM_CHUNK), SEGMENT_UNIT);
+}
+
+size_t placement_segment_size(const request_t *request, budget_t budget, bool has_outgrown) {
   const arena_t *arena = request->arena;
   size_t needed = request->padded_size + (arena->heap->geometry.unaligned_segments ? UNIT : 0);
-  size_t least = round_up(needed, SEGMENT_UNIT), step = growth_step(arena, budget, SEGMENT_UNIT);
+  size_t least = round_up(needed, SEGMENT_UNIT), step = segment_step(request, budget);
+  /* Sizes that have grown will again. PyTorch rounds pinned ones up to a power of two. */
+  size_t ahead = MIN(round_up(least + least / 8, SEGMENT_UNIT), 2 * floor_power_of_two(least - 1));
+  if (has_outgrown) step = MAX(step, ahead);
   size_t size = step > least && step <= budget.room && !arena->unsplit ? step : least;
   return MAX(needed, MIN(size, arena->heap->geometry.largest_allocation));
 }

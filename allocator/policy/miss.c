@@ -4,8 +4,10 @@
 #include "allocator/backing/callbacks.h"
 #include "allocator/backing/grow.h"
 #include "allocator/backing/release.h"
+#include "allocator/backing/source.h"
 #include "allocator/cache/cross_stream.h"
 #include "allocator/cache/pending.h"
+#include "allocator/cache/pool.h"
 #include "allocator/cache/stitch.h"
 #include "allocator/device/remote.h"
 #include "allocator/policy/oom.h"
@@ -25,6 +27,7 @@ typedef struct attempt {
   bool has_traded;
   bool device_is_full;
   int driver_refusals;
+  size_t hand_backs; /* the device's, when it began */
   growth_t growth;
   uint64_t latest_epoch; /* that the host will wait for */
 } attempt_t;
@@ -143,6 +146,10 @@ static weir_status begin_attempt(miss_t *miss) {
   TRY(backing_enter(miss->backing));
   miss->attempt = (attempt_t){
       .has_mutex = true, .growth = {.request = miss->request, .aliases_left = ALIASES_PER_REQUEST}};
+  miss->attempt.growth.keeps_surplus =
+      driver_slow_reasons(&miss->device->driver) & SLOW_UNORDERED &&
+      remote_capture_may_be_open(miss->device->info.allocator);
+  miss->attempt.hand_backs = miss->backing->hand_backs;
   if (!ledger_reserved(&miss->cache->heap.stats)) budget_measure(miss->backing);
   captures_refresh(&miss->cache->streams);
   release_ownerless_pools(miss->backing);
@@ -156,6 +163,14 @@ static void end_attempt(miss_t *miss) {
   miss->attempt = (attempt_t){0};
 }
 
+/* What has been released of a pool with its own segment_free is not free before this. */
+static bool hand_back_segments(miss_t *miss) {
+  if (!miss->attempt.has_mutex || !sources_are_owed(miss->backing)) return false;
+  end_attempt(miss);
+  sources_hand_back(miss->backing);
+  return true;
+}
+
 static bool take_mapping_mutex(miss_t *miss) {
   return !miss->attempt.has_mutex && end_with(miss, begin_attempt(miss));
 }
@@ -165,6 +180,17 @@ static bool trade_chunks(miss_t *miss) {
   miss->attempt.has_traded = true;
   miss->block = trade(miss->backing, miss->request);
   return true;
+}
+
+/* The driver may refuse what it said was there. If that was memory, the budget has been corrected.
+ * If it was a mapping, it may be had once the device is idle. */
+static bool answer_refusal(miss_t *miss) {
+  streams_t *streams = &miss->cache->streams;
+  if (!miss->attempt.growth.mapping_refused || !streams->ordered || capture_may_be_open(streams)) {
+    return true;
+  }
+  miss->cache->heap.stats.counters.host_waits++;
+  return end_with(miss, streams_wait_for_device(streams));
 }
 
 /* Where it says no, the attempt's growth has a shortfall. */
@@ -177,10 +203,10 @@ static bool take_new_memory(miss_t *miss) {
     attempt->device_is_full = miss->request->exhaustive = true;
     COUNT(miss->arena, alloc_retries, 1);
     budget_measure(miss->backing);
+    release_owe_device_wait(miss->backing);
     return true;
   }
-  /* The driver may refuse what it said was there. Its first refusal only corrects the budget. */
-  if (!attempt->growth.shortfall && attempt->driver_refusals++ == 0) return true;
+  if (!attempt->growth.shortfall && attempt->driver_refusals++ == 0) return answer_refusal(miss);
   if (!attempt->growth.shortfall) attempt->growth.shortfall = miss->request->padded_size;
   captures_refresh(&miss->cache->streams); /* a wait may have seen a graph's last replay out */
   return false;
@@ -204,6 +230,9 @@ static const weir_pool *only_pool_that_helps(const miss_t *miss) {
 }
 
 static bool release(miss_t *miss, arena_t *arena) {
+  const weir_pool *pool = arena->pool;
+  bool may_release_own = !pool->options.keeps_memory || only_pool_that_helps(miss);
+  if (pool_keeps_memory(pool) && (pool != miss->arena->pool || !may_release_own)) return false;
   return release_finished(miss->backing, arena, miss->attempt.growth.shortfall) != 0;
 }
 
@@ -242,6 +271,14 @@ static bool wait_for_work(miss_t *miss) {
 
 static bool release_own_chunks(miss_t *miss) { return release(miss, miss->arena); }
 
+/* Segments that another thread is handing back are off the books, but not yet free. */
+static bool wait_for_segments(miss_t *miss) {
+  backing_t *backing = miss->backing;
+  if (!backing->handing_back.count && backing->hand_backs == miss->attempt.hand_backs) return false;
+  end_attempt(miss);
+  return sources_await_others(backing);
+}
+
 /* ---- 11: the caller's own memory ---- */
 
 /* A callback that says that it freed something is believed a few times, and for as long as less
@@ -269,6 +306,7 @@ weir_status miss_serve(weir_device *device, request_t *request, block_t **out) {
                  .stream = request->list->owner,
                  .least_in_use = SIZE_MAX};
   while (!miss.block && !miss.status) {
+    if (hand_back_segments(&miss)) continue;
     if (take_cached(&miss)) continue;
     if (take_pending(&miss)) continue;
     if (take_from_other_streams(&miss)) continue;
@@ -283,6 +321,7 @@ weir_status miss_serve(weir_device *device, request_t *request, block_t **out) {
       if (wait_for_work(&miss)) continue;
       if (release_own_chunks(&miss)) continue;
     }
+    if (wait_for_segments(&miss)) continue;
     if (ask_callbacks(&miss)) continue;
     miss.status = oom_fail(miss.backing, request);
   }

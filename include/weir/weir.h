@@ -129,8 +129,8 @@ const weir_device_info *weir_device_describe(const weir_device *device);
 weir_status weir_set_memory_limit(weir_device *device, size_t bytes);
 size_t weir_memory_limit(weir_device *device);
 
-/* Gives back all the memory that it can, waiting for queued work on cached blocks. While a
- * capture is open on the device it does nothing. */
+/* Gives back all the memory that it can, waiting for queued work on cached blocks. It leaves pools
+ * that keep their memory. While a capture is open on the device it does nothing. */
 weir_status weir_empty_cache(weir_device *device);
 
 /* Gives idle memory back until at most `keep_bytes` are reserved, or none is left to give. Waits
@@ -144,10 +144,15 @@ size_t weir_largest_free_block(weir_device *device);
  *
  * A stream is the back end's own handle, such as a CUstream or a cl_command_queue. Null is the
  * default stream: for CUDA the legacy one, so name the per-thread stream by CU_STREAM_PER_THREAD.
- * Both mean those of the device's primary context; a stream that was made in another context works
- * too. The host device ignores streams. The pinned device takes CUDA streams, and treats them as
- * weir_record_stream does.
+ * Both mean those of the device's primary context, and of another of its contexts while that is the
+ * caller's current one. A stream that was made in another context works too. The host device
+ * ignores streams. The pinned device takes CUDA streams, and treats them as weir_record_stream
+ * does.
  */
+
+/* For allocating host memory that no stream is to use until weir_record_stream says so. Recording
+ * it does nothing. */
+#define WEIR_NO_STREAM ((void *)-1)
 
 /* Gives a block that work queued on `stream` from now on may use. Zero bytes gives null and
  * WEIR_OK; failure gives null too. When the device is full it may wait for queued work. */
