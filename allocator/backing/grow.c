@@ -247,7 +247,9 @@ static weir_status add_alias(backing_t *backing, growth_t *growth, size_t *missi
   if (!status && !*missing) {
     growth->aliases_left--;
     /* If this fails there are other ways, and a lost device is noticed on the next. */
-    if (alias_create(backing, choice.chunks.items, choice.chunks.count)) growth->aliases_left = 0;
+    weir_status refusal = alias_create(backing, choice.chunks.items, choice.chunks.count);
+    if (refusal) growth->aliases_left = 0;
+    growth->awaits_old_aliases = refusal == WEIR_ERROR_BUSY;
   }
   free(choice.chunks.items);
   return status;

@@ -12,6 +12,7 @@ typedef struct growth {
   size_t shortfall;     /* of room, if that is why it failed; 0 if the driver refused */
   bool mapping_refused; /* and not the memory itself */
   bool lacks_addresses;
+  bool awaits_old_aliases; /* a new one was refused while too many wait for a stream */
 } growth_t;
 
 /* Takes one step towards room for the request: more addresses, more memory, or an alias. Success

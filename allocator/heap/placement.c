@@ -19,6 +19,7 @@ enum {
   CHUNKS_PER_HUGE_BLOCK = 16, /* keeps it within twice the cost of a plain allocation */
   ROOM_PER_LARGE_CHUNK = 60,  /* a training step leaves dozens half used, and they must fit */
   ROOM_PER_MEDIUM_CHUNK = 32,
+  CEILING_PER_PAGE = 200,    /* on a device that holds fewer pages, half-used ones waste too much */
   CEILING_PER_LAST_PART = 4, /* in the last quarter, large chunks fall from 20 MiB to LAST_CHUNK */
   FOOTPRINT_PER_STEP = 16    /* growing ahead of a request overshoots the peak by at most 6% */
 };
@@ -56,10 +57,11 @@ static size_t chunk_size(const request_t *request, budget_t budget, size_t neede
   size_t granularity = arena->heap->geometry.granularity, size = granularity;
   if (arena->heap->geometry.demand_paged) {
     size = MAX(MIN(needed, LARGEST_STEP), growth_step(arena, budget, granularity));
-  } else if (arena->size_class == CLASS_MEDIUM) {
-    size = medium_chunk(request, budget, needed);
-  } else if (arena->size_class == CLASS_LARGE) {
-    size = large_chunk(request, budget, needed);
+  } else if (arena->size_class != CLASS_SMALL) {
+    size = (arena->size_class == CLASS_LARGE ? large_chunk : medium_chunk)(request, budget, needed);
+    size_t page = budget.ceiling / CEILING_PER_PAGE;
+    size_t most = MAX(page, request->size / CHUNKS_PER_HUGE_BLOCK);
+    if (page < LARGEST_MEDIUM_BLOCK) size = MIN(size, most);
   }
   size = round_up(MAX(size, granularity), granularity);
   return size > budget.room ? MIN(size, needed) : size;

@@ -45,6 +45,7 @@ typedef struct miss {
 
   size_t unfinished; /* bytes that the latest collection could not reach */
   attempt_t attempt;
+  bool has_waited_for_aliases;
   size_t least_in_use;
   int fruitless_rounds;
 } miss_t;
@@ -271,6 +272,18 @@ static bool wait_for_work(miss_t *miss) {
 
 static bool release_own_chunks(miss_t *miss) { return release(miss, miss->arena); }
 
+/* The memory is there, and can be stitched once a sweep has dropped the old aliases. */
+static bool wait_for_old_aliases(miss_t *miss) {
+  streams_t *streams = &miss->cache->streams;
+  if (!miss->attempt.growth.awaits_old_aliases || miss->has_waited_for_aliases) return false;
+  if (!streams->ordered || capture_may_be_open(streams)) return false;
+  miss->has_waited_for_aliases = true;
+  miss->cache->heap.stats.counters.host_waits++;
+  miss->status = streams_wait_for_device(streams);
+  end_attempt(miss);
+  return true;
+}
+
 /* Segments that another thread is handing back are off the books, but not yet free. */
 static bool wait_for_segments(miss_t *miss) {
   backing_t *backing = miss->backing;
@@ -320,6 +333,7 @@ weir_status miss_serve(weir_device *device, request_t *request, block_t **out) {
       if (take_as_guest(&miss)) continue;
       if (wait_for_work(&miss)) continue;
       if (release_own_chunks(&miss)) continue;
+      if (wait_for_old_aliases(&miss)) continue;
     }
     if (wait_for_segments(&miss)) continue;
     if (ask_callbacks(&miss)) continue;

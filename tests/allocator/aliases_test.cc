@@ -1,6 +1,7 @@
 // Blocks that are stitched from several holes, and the second mappings that they live in.
 #include <cstring>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "tests/allocator/fixture.h"
@@ -224,6 +225,32 @@ TEST_F(ManyAliases, TheyStayBoundedBehindAStreamThatNeverMovesOn) {
   }
   EXPECT_GT(Stats().num_moves, 0);
   EXPECT_LT(Driver().reservations, 300U);
+}
+
+TEST_F(ManyAliases, AFullDeviceWaitsForThemRatherThanFail) {
+  Start("capacity:4G");
+  void *slow = Attached();
+  std::vector<void *> blocks;
+  std::mt19937 random(1);
+  int failures = 0;
+  for (int turn = 0; turn < 20000; turn++) {
+    sim_busy(0, slow);
+    const size_t size = (2 + random() % 64) * kGranule;
+    void *block = nullptr;
+    if (weir_alloc(gpu, size, nullptr, &block) == WEIR_OK) {
+      blocks.push_back(block);
+    } else {
+      failures++;
+      sim_finish_all();
+      ASSERT_NE(weir_alloc(gpu, size, nullptr, &block), WEIR_OK) << "a wait would have served it";
+    }
+    while (weir_memory_allocated(gpu) > (turn % 1000 < 950 ? 3500 : 3900) * kMiB) {
+      std::swap(blocks[random() % blocks.size()], blocks.back());
+      OK(weir_free(allocator, blocks.back()));
+      blocks.pop_back();
+    }
+  }
+  EXPECT_GT(failures, 0);
 }
 
 }  // namespace

@@ -134,6 +134,22 @@ TEST_F(Policy, GuestsOfABusyStreamLeaveNoMarkAfterATrim) {
 
 // ---- Memory that is at hand ----
 
+TEST_F(Policy, ASmallDeviceCanBeFilledWithBlocksOfRandomSizes) {
+  Begin("capacity:1G");
+  std::vector<Block> live;
+  for (int turn = 0; turn < 10000; turn++) {
+    const size_t size = Between(2, 17) * 2 * kMiB;
+    while (weir_memory_allocated(gpu) + size > 950 * kMiB) {
+      std::swap(live[Between(0, live.size() - 1)], live.back());
+      Free(live.back());
+      live.pop_back();
+    }
+    void *pointer = nullptr;
+    ASSERT_EQ(weir_alloc(gpu, size, nullptr, &pointer), WEIR_OK) << weir_last_error();
+    live.push_back(Claim(pointer));
+  }
+}
+
 TEST_F(Policy, AFullDeviceServesMediumBlocksFromHolesInLargeChunks) {
   for (const char *settings : {"", "backing:plain", "moves:never"}) {
     for (const bool on_another_stream : {false, true}) {
